@@ -1,0 +1,1 @@
+"""Models and matrices, and the cases that they expand to."""

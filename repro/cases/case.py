@@ -1,0 +1,80 @@
+"""A case: one model or command with every axis fixed. Journals store these."""
+
+import hashlib
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from repro.cases.model import Model
+from repro.vocabulary import Framework, Signature, Tier
+
+Precision = Literal["float32", "tf32", "float16", "bfloat16"]
+Mask = Literal["none", "right", "empty-row"]
+
+
+class Training(msgspec.Struct, frozen=True, kw_only=True, tag="training"):
+    framework: Framework
+    model: Model
+    seed: int = 0
+    cudnn: bool = True
+    precision: Precision = "float32"
+    mask: Mask = "none"
+    read_loss: bool = True
+    memory_limit_gib: float | None = None
+    memory_fraction: float | None = None
+    memory_growth: bool = False
+    check: bool = True
+    check_repeats: int = 2
+
+    @property
+    def limits_memory(self) -> bool:
+        return bool(self.memory_limit_gib or self.memory_fraction)
+
+
+class Command(msgspec.Struct, frozen=True, kw_only=True, tag="command"):
+    arguments: tuple[str, ...]
+    folder: str
+    progress: str | None = None
+    steps: int | None = None
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    """In seconds. The check has its own clock, outside `total`."""
+
+    total: float
+    startup: float | None
+    stall: float | None
+    check: float
+
+
+class Case(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str
+    name: str
+    tier: Tier
+    job: Training | Command
+    limits: Limits
+    env: dict[str, str] = {}
+    expect: Signature | None = None
+    reported: bool = False  # a shipped model at the shape in its report
+    unsupported: str | None = None  # why this framework or tier cannot run it
+
+    @property
+    def framework(self) -> Framework | None:
+        return self.job.framework if isinstance(self.job, Training) else None
+
+    @property
+    def steps(self) -> int | None:
+        return self.job.model.steps if isinstance(self.job, Training) else self.job.steps
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for cases that do the same work, wherever the matrix file lies."""
+        job = self.job
+        if isinstance(job, Command):
+            return digest([replace(job, folder=""), self.env])
+        return digest([replace(job, check=True, model=replace(job.model, source="")), self.env])
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:12]

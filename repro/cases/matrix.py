@@ -1,0 +1,162 @@
+"""Load a matrix file and expand it to cases."""
+
+import itertools
+import math
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, get_args
+
+from repro.cases.case import Case
+from repro.cases.model import Model
+from repro.cases.resolve import command_case, model_case
+from repro.cases.settings import NOT_AXES, CommandSettings, MatrixFile, ModelSettings
+from repro.cases.validation import convert, lowercased
+from repro.errors import InputError, read_text, suggest
+from repro.shipped import MATRICES
+from repro.vocabulary import FRAMEWORKS, TIERS, Cause, Outcome, Tier
+
+MAX_CASES = 100_000
+Entry = dict[str, Any]
+
+
+def find_matrix(name: str) -> Path:
+    shipped = {path.stem: path for path in MATRICES.glob("*.toml")}
+    if name.lower() in shipped:
+        return shipped[name.lower()]
+    if not Path(name).exists():
+        raise InputError(f"{name}: no such file or shipped matrix; {suggest(name, shipped)}")
+    return Path(name)
+
+
+def load_matrix(name: str, tiers: Sequence[Tier]) -> list[Case]:
+    """The cases of a shipped matrix or a file. Both tiers are checked, whichever is asked for."""
+    path = find_matrix(name)
+    table = _read(path)
+    with _located(f"{path}: "):
+        matrix = convert(table, MatrixFile)
+        own = {key: convert(each, Model, f"models.{key}") for key, each in matrix.models.items()}
+        if clash := own.keys() & shipped_models().keys():
+            raise InputError(f"models.{min(clash)}: a shipped model has this name; choose another")
+        total = sum(max(_count(entry, tier) for tier in TIERS) for entry in matrix.cases)
+        if total > MAX_CASES:
+            raise InputError(f"cases: expands to {total:,} cases; the limit is {MAX_CASES:,}")
+        folder = path.resolve().parent
+        by_tier = {tier: _expand(matrix.cases, own, folder, tier) for tier in TIERS}
+    return [case for tier in tiers for case in by_tier[tier]]
+
+
+def pick(cases: Sequence[Case], case_id: str) -> Case:
+    by_id = {case.id: case for case in cases}
+    if case_id not in by_id:
+        raise InputError(f"no case {case_id!r}; {suggest(case_id, by_id)}")
+    return by_id[case_id]
+
+
+@cache
+def shipped_models() -> dict[str, Model]:
+    paths = sorted(MATRICES.glob("models/*.toml"))
+    return {path.stem: convert(_read(path), Model, path.name) for path in paths}
+
+
+def _read(path: Path) -> Any:
+    text = read_text(path)
+    with _located(f"{path}: "):
+        try:
+            return lowercased(tomllib.loads(text))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"not valid TOML: {error}") from None
+
+
+@contextmanager
+def _located(prefix: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{prefix}{error}") from None
+
+
+def _expand(entries: list[Entry], own: dict[str, Model], folder: Path, tier: Tier) -> list[Case]:
+    seen: dict[str, tuple[int, Case]] = {}
+    for number, entry in enumerate(entries):
+        with _located(f"cases[{number}]: "):
+            for values in _combinations(entry, tier):
+                case = _case(values, own, folder, tier)
+                if case.id not in seen:
+                    seen[case.id] = number, case
+                    continue
+                earlier, twin = seen[case.id]
+                # A tier's cuts may rightly turn two different entries into the same case.
+                cut = earlier != number and (tier in entry or tier in entries[earlier])
+                if not (cut and twin == case):
+                    raise InputError(
+                        f"duplicate id {case.id!r}, first given by cases[{earlier}]; "
+                        "drop one, or set a different name"
+                    )
+    return [case for _, case in seen.values()]
+
+
+def _axes(entry: Entry, tier: Tier) -> dict[str, list[Any]]:
+    overrides = entry.get(tier, {})
+    if not isinstance(overrides, dict):
+        raise InputError(f"{tier}: expected a table of overrides, such as {{ steps = 3 }}")
+    values = {key: value for key, value in entry.items() if key not in TIERS} | overrides
+    if "command" not in values:
+        values.setdefault("framework", list(FRAMEWORKS))
+    if "expect" in values:
+        values["expect"] = _expectation(values["expect"])
+    fixed = NOT_AXES | {"steps"} if "command" in values else NOT_AXES
+    axes = {
+        key: value if isinstance(value, list) and key not in fixed else [value]
+        for key, value in values.items()
+    }
+    if empty := [key for key, choices in axes.items() if not choices]:
+        raise InputError(f"{empty[0]}: an empty list would leave no cases")
+    return axes
+
+
+def _count(entry: Entry, tier: Tier) -> int:
+    return math.prod(len(choices) for choices in _axes(entry, tier).values())
+
+
+def _combinations(entry: Entry, tier: Tier) -> Iterator[Entry]:
+    axes = _axes(entry, tier)
+    for values in itertools.product(*axes.values()):
+        yield dict(zip(axes, values, strict=True))
+
+
+def _expectation(value: object) -> object:
+    """Spell out `expect = "cause"`. A cause alone must not excuse a crash or a hang."""
+    if isinstance(value, str):
+        words = {*get_args(Cause), *get_args(Outcome)} - {"none", "passed", "not-run"}
+        if value not in words:
+            raise InputError(f"expect: unknown value {value!r}; {suggest(value, words)}")
+        value = {"outcome" if value in get_args(Outcome) else "cause": value}
+    if not isinstance(value, dict):
+        return value
+    if not value:
+        raise InputError("expect: name an outcome, a cause or an ending")
+    if "outcome" in value or "ending" in value:
+        return value
+    usual = {"native-crash": "crashed", "fallback": "fallback"}
+    return {**value, "outcome": usual.get(str(value.get("cause")), "error")}
+
+
+def _case(values: Entry, own: dict[str, Model], folder: Path, tier: Tier) -> Case:
+    if "command" in values:
+        if isinstance(values["command"], str):
+            raise InputError('command: expected a list such as ["python", "train.py"]')
+        return command_case(convert(values, CommandSettings), folder, tier)
+    if "model" not in values:
+        keys = {*CommandSettings.__struct_fields__, *ModelSettings.__struct_fields__}
+        if unknown := values.keys() - keys:
+            raise InputError(f"unknown key {min(unknown)!r}; {suggest(min(unknown), keys)}")
+        raise InputError("missing key `model` or `command`")
+    settings = convert(values, ModelSettings)
+    base = own.get(settings.model) or shipped_models().get(settings.model)
+    if base is None:
+        hint = suggest(settings.model, [*own, *shipped_models()])
+        raise InputError(f"model: unknown model {settings.model!r}; {hint}")
+    return model_case(settings, base, tier, shipped=settings.model not in own)

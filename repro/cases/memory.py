@@ -1,0 +1,57 @@
+"""Estimate the GPU memory that training needs. docs/figures.md has the origin of the factors."""
+
+from typing import NamedTuple
+
+from repro.cases.model import Dense, Model, Recurrent
+from repro.units import MIB
+from repro.vocabulary import Framework
+
+_GATES = {"lstm": 4, "gru": 3, "rnn": 1}
+# cuDNN's reserve space for one layer and direction, in units of that layer's output.
+_RESERVE = {"lstm": 5, "gru": 6, "rnn": 2}
+_CUDA_CONTEXT = 500 * MIB
+
+
+class Estimate(NamedTuple):
+    weights: int
+    reserve: int  # what cuDNN keeps from the forward pass for the backward pass
+    workspace: int
+    activations: int  # inputs, outputs and their gradients
+
+    @property
+    def total(self) -> int:
+        # Weights come four times: values, gradients and two optimizer moments.
+        return 4 * self.weights + self.reserve + self.workspace + self.activations + _CUDA_CONTEXT
+
+
+def parameter_count(model: Model) -> int:
+    """As Keras counts them."""
+    width = model.input_size
+    count = model.embedding.vocabulary * width if model.embedding else 0
+    for layer in model.layers:
+        if isinstance(layer, Recurrent):
+            biases = 2 if layer.cell == "gru" else 1
+            for _ in range(layer.num_layers):
+                output = layer.directions * layer.units
+                count += _GATES[layer.cell] * output * (width + layer.units + biases)
+                width = output
+        elif isinstance(layer, Dense):
+            count += (width + 1) * layer.units
+            width = layer.units
+    return count
+
+
+def estimate(model: Model, framework: Framework, precision: str = "float32") -> Estimate:
+    column = model.seq_length * model.batch_size * (2 if precision.endswith("16") else 4)
+    inputs = column * model.input_size
+    reserve, workspace, activations = 0, 0, 2 * inputs
+    for layer in model.recurrent:
+        output = column * layer.units
+        reserve += ((_RESERVE[layer.cell] + 1) * layer.num_layers - 1) * layer.directions * output
+        if framework == "tensorflow":
+            workspace = max(workspace, 4 * output + 2 * inputs)
+        else:
+            workspace = max(workspace, (12 if layer.bidirectional else 2) * output)
+        inputs = layer.directions * output
+        activations += 2 * inputs
+    return Estimate(4 * parameter_count(model), reserve, workspace, activations)

@@ -1,0 +1,47 @@
+"""The errors that users see as one message, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+
+MAX_INPUT_BYTES = 20 * 2**20
+
+
+class ReproError(Exception):
+    exit_code = 1
+
+
+class InputError(ReproError):
+    """A wrong option or file."""
+
+    exit_code = 4
+
+
+class NothingToRunError(ReproError):
+    exit_code = 5
+
+
+class StorageError(ReproError):
+    """Results could not be stored, so the run cannot go on."""
+
+
+def suggest(wrong: str, valid: Iterable[str]) -> str:
+    """Name the nearest valid word, and the others if they are few."""
+    words = sorted(set(valid))
+    if not words:
+        return "there are none"
+    nearest = get_close_matches(wrong.lower(), words, n=1, cutoff=0)[0]
+    others = f" (one of: {', '.join(words)})" if 1 < len(words) <= 8 else ""
+    return f"did you mean {nearest!r}?{others}"
+
+
+def read_text(path: Path) -> str:
+    """Read a file that a user typed."""
+    try:
+        if path.stat().st_size > MAX_INPUT_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_INPUT_BYTES >> 20} MiB")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text (UTF-16, perhaps); save it as UTF-8") from None

@@ -1,0 +1,32 @@
+"""Sizes and durations as people read and type them."""
+
+import re
+
+from repro.errors import InputError
+
+MIB = 2**20
+GIB = 2**30
+
+
+def size(count: float) -> str:
+    if count >= GIB:
+        return f"{count / GIB:,.1f} GiB"
+    return f"{count / MIB:,.1f} MiB" if count >= MIB else f"{count:,.0f} bytes"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{round(seconds, 1):g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def parse_duration(text: str) -> float:
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(s|m|min|h|)\s*", text.lower())
+    if not match or float(match[1]) == 0:
+        raise InputError(f"{text!r} is not a duration; write it like 90s, 20m or 8h")
+    return float(match[1]) * {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}[match[2]]
