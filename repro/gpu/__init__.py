@@ -1,0 +1,1 @@
+"""NVML, leases, Xids and health."""

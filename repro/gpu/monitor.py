@@ -1,0 +1,103 @@
+"""Watch one GPU for the length of one attempt."""
+
+import contextlib
+import json
+import subprocess
+import threading
+from typing import Any
+
+from repro.gpu.devices import NVML_CHILD, Gpu
+from repro.gpu.xids import KernelLog, Xid, is_excused, merge
+from repro.results.records import GpuReadings
+
+_PATIENCE = 10.0
+_THROTTLING = {
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x20: "software thermal slowdown",
+    0x40: "hardware thermal slowdown",
+    0x80: "power brake",
+}
+
+
+class Monitor:
+    def __init__(self, gpu: Gpu, kernel_log: str) -> None:
+        self.kernel_log = KernelLog(kernel_log, gpu.bus)
+        self._facts: dict[str, Any] = {}
+        self._first: dict[str, Any] = {}
+        self._last: dict[str, Any] = {}
+        self._peak: dict[str, int] = {}
+        self._throttling = 0
+        self._xids: list[Xid] = []
+        self._ready = threading.Event()
+        self._child = subprocess.Popen(
+            [*NVML_CHILD, "watch", gpu.uuid],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        self._ready.wait(_PATIENCE)
+        # Only a process that was on the card before the attempt began is provably foreign.
+        self._foreign: list[int] | None = self._first.get("pids")
+
+    def used_bytes(self) -> int | None:
+        """The card's memory in use, unless others share the card and could be the ones growing."""
+        alone = self._foreign == [] and len(self._last.get("pids", [])) <= 1
+        return self._last.get("used_bytes") if alone else None
+
+    def close(self) -> None:
+        assert self._child.stdin
+        self._child.stdin.close()
+        self._reader.join(_PATIENCE)
+        self._child.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in the driver
+            self._child.wait(1)
+        self.kernel_log.close()
+
+    def readings(self, killed_at: float | None) -> GpuReadings:
+        xids = merge(self.kernel_log.xids, self._xids)
+        excused = [xid for xid in xids if is_excused(xid, self._foreign or [], killed_at)]
+        sources = {"NVML": self._facts.get("xids_watched"), "kernel log": self.kernel_log.readable}
+        return GpuReadings(
+            peak_bytes=self._peak.get("used_bytes"),
+            temperature=self._peak.get("temperature"),
+            throttling=[name for bit, name in _THROTTLING.items() if self._throttling & bit],
+            ecc_corrected=self._rise("ecc_corrected"),
+            ecc_uncorrected=self._rise("ecc_uncorrected"),
+            other_processes=self._foreign,
+            xids=sorted({xid.number for xid in xids if xid not in excused}),
+            excused_xids=sorted({xid.number for xid in excused}),
+            xid_sources=[name for name, worked in sources.items() if worked],
+            lost=self._facts.get("lost"),
+        )
+
+    def _rise(self, name: str) -> int | None:
+        return max(0, self._last[name] - self._first[name]) if name in self._last else None
+
+    def _read(self) -> None:
+        assert self._child.stdout
+        with self._child.stdout:
+            for line in self._child.stdout:
+                with contextlib.suppress(ValueError):  # libraries print too
+                    self._take(json.loads(line))
+        self._ready.set()
+
+    def _take(self, event: dict[str, Any]) -> None:
+        if "xid" in event:
+            if len(self._xids) < 10_000:
+                self._xids.append(Xid(event["xid"], event["at"]))
+        elif "reading" not in event:
+            self._facts.update(event)
+            if "ready" in event:
+                self._ready.set()
+        elif (value := event["value"]) is not None:
+            name = event["reading"]
+            self._first.setdefault(name, value)
+            self._last[name] = value
+            if name == "throttling":
+                self._throttling |= value
+            elif name != "pids":
+                self._peak[name] = max(value, self._peak.get(name, 0))

@@ -1,0 +1,78 @@
+"""Xids: read them from the kernel log, and decide which count against an attempt."""
+
+import contextlib
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+# What a process can bring on itself. Any other Xid means trouble for everyone on the card.
+_SOFTWARE = {8, 13, 31, 43, 45}
+_LINE = re.compile(rb"NVRM: Xid \((?:PCI:)?([0-9a-f:]+)[.\d]*\): (\d+),(?: pid=(\d+))?", re.I)
+
+
+class Xid(NamedTuple):
+    number: int
+    at: float  # seconds since the epoch
+    pid: int | None = None
+
+
+class KernelLog:
+    """Follows the log from now on."""
+
+    def __init__(self, path: str, bus: str | None) -> None:
+        self.xids: list[Xid] = []
+        self._bus, self._unread = bus and _address(bus), b""
+        self._file: int | None = None
+        with contextlib.suppress(OSError):
+            if bus:
+                self._file = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
+                os.lseek(self._file, 0, os.SEEK_END)
+        self.readable = self._file is not None
+
+    def poll(self) -> None:
+        while self._file is not None and self.readable:
+            try:
+                data = os.read(self._file, 2**16)
+            except BrokenPipeError:  # /dev/kmsg wrapped around; it goes on at the oldest line
+                continue
+            except OSError as error:
+                self.readable = isinstance(error, BlockingIOError)
+                return
+            if not data:
+                return
+            lines, _, self._unread = (self._unread + data).rpartition(b"\n")
+            for bus, number, pid in _LINE.findall(lines):
+                if _address(bus.decode()) == self._bus:
+                    self.xids.append(Xid(int(number), time.time(), int(pid) if pid else None))
+
+    def close(self) -> None:
+        self.poll()
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+
+def _address(bus: str) -> tuple[int, ...]:
+    """NVML writes 00000000:01:00.0 and the kernel 0000:01:00."""
+    return tuple(int(part, 16) for part in bus.partition(".")[0].split(":"))
+
+
+def merge(from_kernel: list[Xid], from_nvml: list[Xid]) -> list[Xid]:
+    """Both sources see the same Xid, and only the kernel's line can name a process."""
+    unmatched = Counter(xid.number for xid in from_kernel)
+    merged = list(from_kernel)
+    for xid in from_nvml:
+        unmatched[xid.number] -= 1
+        if unmatched[xid.number] < 0:
+            merged.append(xid)
+    return merged
+
+
+def is_excused(xid: Xid, foreign_pids: Collection[int], killed_at: float | None) -> bool:
+    if xid.number not in _SOFTWARE:
+        return False
+    after_our_kill = killed_at is not None and xid.at >= killed_at
+    return xid.pid in foreign_pids or after_our_kill

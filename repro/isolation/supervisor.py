@@ -1,0 +1,113 @@
+"""Watch a process until it ends or must be ended, and leave nothing behind."""
+
+import contextlib
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from repro.cases.case import Limits
+from repro.isolation.process import KeeperLostError, Process, spawn
+from repro.isolation.progress import Progress
+from repro.vocabulary import Phase
+
+_TICK = 0.1
+
+
+@dataclass(frozen=True)
+class Timeout:
+    """The state when a limit passed. What the process does once signalled is not evidence."""
+
+    limit: str  # a field of Limits
+    steps: int
+    phase: Phase
+    output: bytes
+    at: float  # seconds since the epoch
+
+
+@dataclass(frozen=True)
+class Ending:
+    code: int | None  # None if it had to be killed, or its keeper was
+    timeout: Timeout | None = None
+    stopped_by: int | None = None
+    survived: bool = False
+
+
+class Clocks:
+    """Which limit has passed, if any."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._total = self._check = self._quiet = 0.0
+        self._beats = 0
+
+    def advance(self, seconds: float, progress: Progress) -> str | None:
+        if progress.phase == "check":
+            self._check += seconds
+            return "check" if self._check > self._limits.check else None
+        self._total += seconds
+        self._quiet = self._quiet + seconds if progress.beats == self._beats else 0.0
+        self._beats = progress.beats
+        if not progress.under_way and self._total > (self._limits.startup or math.inf):
+            return "startup"
+        if progress.under_way and self._quiet > (self._limits.stall or math.inf):
+            return "stall"
+        return "total" if self._total > self._limits.total else None
+
+
+def supervise(
+    process: Process, progress: Progress, limits: Limits, tick: Callable[[], None] = lambda: None
+) -> Ending:
+    readers = [
+        threading.Thread(target=pump, args=(pipe, take), daemon=True)
+        for pipe, take in [
+            (process.output, progress.take_output),
+            (process.events, progress.take_events),
+        ]
+        if pipe is not None
+    ]
+    code = timeout = None
+    try:
+        for reader in readers:
+            reader.start()
+        with contextlib.suppress(KeeperLostError):
+            clocks, before = Clocks(limits), time.monotonic()
+            while (code := process.wait(_TICK)) is None:
+                tick()
+                now = time.monotonic()
+                # A long gap means that we were suspended, which is no fault of the attempt's.
+                limit, before = clocks.advance(min(now - before, 2.0), progress), now
+                if limit:
+                    kept = progress.output.kept()
+                    timeout = Timeout(limit, progress.steps, progress.phase, kept, time.time())
+                    process.ask_to_end()
+                    break
+        if code in (-signal.SIGTERM, -signal.SIGINT):
+            # A cancelled job signals every process. Let our own signal arrive before blaming.
+            time.sleep(0.5)
+    finally:
+        survived = not process.close()
+        for reader in filter(threading.Thread.is_alive, readers):
+            reader.join(5)  # a survivor could hold its pipe open for ever
+    return Ending(code, timeout, process.stopped_by, survived)
+
+
+def ask(command: Sequence[str], env: Mapping[str, str], seconds: float) -> tuple[Progress, Ending]:
+    """Run a helper that answers in events, and that may crash or hang."""
+    progress = Progress()
+    limits = Limits(total=seconds, startup=None, stall=None, check=0)
+    return progress, supervise(spawn(command, env), progress, limits)
+
+
+def pump(pipe: int, take: Callable[[bytes], None], close: bool = True) -> None:
+    try:
+        while data := os.read(pipe, 2**16):
+            take(data)
+            if len(data) < 1024:
+                time.sleep(0.02)  # take many small writes at once, and leave the CPU to the worker
+    finally:
+        if close:
+            os.close(pipe)

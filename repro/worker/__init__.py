@@ -1,0 +1,1 @@
+"""What runs in the framework's interpreter: Python 3.7, NumPy and the framework, nothing else."""

@@ -1,0 +1,156 @@
+"""Check each recurrent layer, at the case's full shape, against the reference and itself.
+
+Layers get seeded weights and inputs of order one, not the trained ones. Those can be so small
+that errors hide, or so large that rounding is amplified into a false alarm.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Iterator
+
+import numpy as np
+
+from .data import row_lengths
+from .job import GATES, Stop, directions, layers_with_inputs
+from .reference import reference
+
+if TYPE_CHECKING:
+    from .job import Array, Json, Weights
+
+    Answer = tuple[Array, Array, Weights]
+
+# For outputs and for gradients, relative to the tensor's largest entry.
+TOLERANCES = {
+    "float32": (1e-4, 1e-3),
+    "tf32": (5e-3, 1e-2),
+    "float16": (2e-2, 5e-2),
+    "bfloat16": (8e-2, 2e-1),
+}
+
+
+class Sample:
+    """A full batch of input, and a cotangent at every time step for a few of its rows."""
+
+    def __init__(self, job: Json, layer: Json, width: int, random: np.random.RandomState) -> None:
+        batch, length = job["model"]["batch_size"], job["model"]["seq_length"]
+        self.rows = sorted({0, batch - 1, int(random.randint(batch))})
+        self.x = np.empty((batch, length, width), "float32")
+        for row in self.x:
+            row[:] = random.standard_normal(row.shape)
+        self.lengths = None if job["mask"] == "none" else row_lengths(job, random)
+        ends = np.full(batch, length) if self.lengths is None else self.lengths
+        self.mask = np.arange(length) < ends[:, None]
+        shape = (len(self.rows), length, directions(layer) * layer["units"])
+        self.cotangent = random.standard_normal(shape).astype("float32")
+        self.cotangent *= self.mask[self.rows, :, None]
+
+
+def check_model(backend: Any, job: Json) -> dict[str, float]:
+    """Raise on a wrong result. Return the worst errors, from which tolerances are calibrated."""
+    random = np.random.RandomState(job["seed"])
+    worst: dict[str, float] = {}
+    layers = [pair for pair in layers_with_inputs(job["model"]) if pair[0]["type"] in GATES]
+    for number, (layer, width) in enumerate(layers, 1):
+        name = f"recurrent layer {number}"
+        for kind, error in _check_layer(backend, job, layer, width, random, name):
+            worst[kind] = max(error, worst.get(kind, 0.0))
+    return worst
+
+
+def seeded_weights(layer: Json, width: int, random: np.random.RandomState) -> Weights:
+    units, gates = layer["units"], GATES[layer["type"]] * layer["units"]
+    bias_shape = (2, gates) if layer["type"] == "gru" else (gates,)
+    weights = []
+    for _ in range(layer["num_layers"]):
+        for _ in range(directions(layer)):
+            kernel = random.standard_normal((width, gates)) / width**0.5
+            # Of norm near one, so that rounding errors fade along the sequence.
+            recurrent = random.standard_normal((units, gates)) / (units**0.5 + gates**0.5)
+            bias = 0.2 * random.standard_normal(bias_shape)
+            if layer["activation"] == "relu":
+                recurrent /= 2  # nothing else bounds the state
+            weights.append([weight.astype("float32") for weight in (kernel, recurrent, bias)])
+        width = directions(layer) * units
+    return weights
+
+
+def _check_layer(
+    backend: Any, job: Json, layer: Json, width: int, random: np.random.RandomState, name: str
+) -> Iterator[tuple[str, float]]:
+    weights = seeded_weights(layer, width, random)
+    sample = Sample(job, layer, width, random)
+    rows, mask = sample.rows, sample.mask[sample.rows]
+    expected = reference(layer, weights, sample.x[rows], mask.sum(1), sample.cotangent)
+    np.copyto(expected[0], 0, where=~mask[:, :, None])
+    # Rounding can put a value on the other side of relu's kink, which rightly changes gradients.
+    smooth = layer["activation"] != "relu"
+
+    # TF32's wide tolerance could hide a fault, so it is checked with TF32 off as well.
+    for precision in ["float32"] * (job["precision"] == "tf32") + [job["precision"]]:
+        backend.allow_tf32(precision == "tf32")
+        twin = backend.Twin(job, {**layer, "dropout": 0.0}, weights)
+        first = _run(twin, job, sample)
+        got = (first[0][rows], first[1], first[2])
+        where = f"{name} differs from the float64 reference in {precision}"
+        yield from _compare(got, expected, precision, where, rows, rows, gradients=smooth)
+
+    if layer["dropout"]:
+        twin = backend.Twin(job, layer, weights)
+        first = _run(twin, job, sample)
+    every_row = list(range(len(sample.x)))
+    for repeat in range(2, job["check_repeats"] + 1):
+        where = f"{name} differs between runs 1 and {repeat} of the same input"
+        for kind, error in _compare(
+            _run(twin, job, sample), first, precision, where, every_row, rows, gradients=True
+        ):
+            yield "repeated " + kind, error
+
+
+def _run(twin: Any, job: Json, sample: Sample) -> Answer:
+    output, dx, gradients = twin.run(sample)
+    proof = twin.proof
+    through_cudnn = min(proof["forward"], proof["backward"]) >= proof["calls"]
+    if job["tier"] == "gpu" and job["cudnn"] and not through_cudnn:
+        raise Stop("fallback", "the check did not run through cuDNN")
+    if sample.lengths is not None:
+        output = np.where(sample.mask[:, :, None], output, 0)  # frameworks pad differently
+    return output, dx, gradients
+
+
+def _compare(
+    got: Answer,
+    expected: Answer,
+    precision: str,
+    where: str,
+    output_rows: list[int],
+    gradient_rows: list[int],
+    gradients: bool,
+) -> Iterator[tuple[str, float]]:
+    tensors: list[tuple[str, Array, Array, list[int] | None]] = [
+        ("output", got[0], expected[0], output_rows)
+    ]
+    if gradients:
+        tensors.append(("input gradient", got[1], expected[1], gradient_rows))
+        for group, (ours, theirs) in enumerate(zip(got[2], expected[2])):
+            for name, a, b in zip(("kernel", "recurrent kernel", "bias"), ours, theirs):
+                tensors.append((f"gradient of {name} {group}", np.atleast_2d(a), b, None))
+    for name, a, b, rows in tensors:
+        tolerance = TOLERANCES[precision][name != "output"]
+        error, index = _worst(a, b.reshape(a.shape))
+        if not error <= tolerance:
+            at = f"row {rows[index[0]]}, time step {index[1]}, unit {index[2]}" if rows else index
+            raise Stop(
+                "wrong-result",
+                f"{where}: {name} at {at} is off by {error:.2g} of the largest entry "
+                f"(tolerance {tolerance:g})",
+            )
+        yield f"{precision} {'output' if name == 'output' else 'gradient'}", error
+
+
+def _worst(got: Array, expected: Array) -> tuple[float, list[int]]:
+    """Row by row, since a full output can take gigabytes. NaN counts as the worst."""
+    row = int(np.argmax([np.abs(a - b).max() for a, b in zip(got, expected)]))
+    difference = np.abs(got[row] - expected[row])
+    index = np.unravel_index(np.argmax(difference), difference.shape)
+    scale = max(float(expected.max()), -float(expected.min())) or 1.0
+    return float(difference[index]) / scale, [row, *map(int, index)]

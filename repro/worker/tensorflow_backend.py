@@ -1,0 +1,220 @@
+"""Models in Keras 2 or 3 on TensorFlow, trained through `fit`."""
+
+from __future__ import annotations
+
+import random
+from typing import TYPE_CHECKING, Any, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from .job import GATES, Stop, directions, has_logits, recurrent_layers
+from .tensorflow_proof import CudnnTrace
+
+if TYPE_CHECKING:
+    from .check import Sample
+    from .data import Batches
+    from .job import Array, Json, Weights
+    from .progress import Progress
+
+keras = tf.keras
+KERAS_3 = hasattr(keras, "ops")
+# TensorFlow imports these on first use, which a forked child would pay for every time.
+LAZY_IMPORTS = [
+    "tensorflow.python.data.ops.from_generator_op",
+    "tensorflow.python.data.ops.prefetch_op",
+]
+
+_CELLS = {"lstm": "LSTM", "gru": "GRU", "rnn": "SimpleRNN"}
+
+
+def configure(job: Json) -> None:
+    if KERAS_3 and keras.backend.backend() != "tensorflow":
+        raise Stop("error", f"Keras is set to the {keras.backend.backend()} backend")
+    if job["tier"] == "gpu":
+        _configure_gpu(job)
+    allow_tf32(job["precision"] == "tf32")
+    if job["precision"].endswith("16"):
+        if not hasattr(keras.mixed_precision, "set_global_policy"):
+            raise Stop("not-run", f"TensorFlow {tf.__version__} has no {job['precision']} training")
+        keras.mixed_precision.set_global_policy("mixed_" + job["precision"])
+    random.seed(job["seed"])
+    getattr(keras.utils, "set_random_seed", tf.random.set_seed)(job["seed"])
+
+
+def _configure_gpu(job: Json) -> None:
+    config = tf.config.experimental
+    gpus = config.list_physical_devices("GPU")
+    if not gpus:
+        raise Stop("fallback", f"TensorFlow {tf.__version__} cannot see the GPU")
+    if job["memory_growth"]:
+        config.set_memory_growth(gpus[0], True)
+    if job["memory_share"]:
+        limit = job["memory_share"] * job["card_bytes"] / 2**20
+        config.set_virtual_device_configuration(
+            gpus[0], [config.VirtualDeviceConfiguration(memory_limit=limit)]
+        )
+
+
+def allow_tf32(allowed: bool) -> None:
+    # Releases without the switch predate TF32.
+    if hasattr(tf.config.experimental, "enable_tensor_float_32_execution"):
+        tf.config.experimental.enable_tensor_float_32_execution(allowed)
+
+
+def build(job: Json) -> Any:
+    model, masked = job["model"], job["mask"] != "none"
+    shape, dtype = _input(model)
+    x = inputs = keras.Input(shape=shape, dtype=dtype)
+    if masked and model["features"]:
+        x = keras.layers.Masking()(x)
+    last_recurrent = recurrent_layers(model)[-1]
+    for layer in model["layers"]:
+        if layer["type"] in GATES:
+            x = _recurrent(layer, job["cudnn"], sequences=layer is not last_recurrent)(x)
+        elif layer["type"] == "embedding":
+            x = keras.layers.Embedding(layer["vocabulary"], layer["size"], mask_zero=masked)(x)
+        elif layer["type"] == "dropout":
+            x = keras.layers.Dropout(layer["rate"])(x)
+        else:
+            # Under mixed precision, the loss still needs float32.
+            dtype = "float32" if layer is model["layers"][-1] else None
+            x = keras.layers.Dense(layer["units"], layer["activation"], dtype=dtype)(x)
+    network = keras.Model(inputs, x)
+    optimizer = {"adam": "Adam", "rmsprop": "RMSprop"}[model["optimizer"]]
+    network.compile(
+        optimizer=getattr(keras.optimizers, optimizer)(learning_rate=model["learning_rate"]),
+        loss=_loss(model),
+        metrics=["accuracy"] if model["accuracy"] else None,
+        # Keras 3 turns XLA on when cuDNN is off, and a control must change one thing only.
+        **({"jit_compile": False} if KERAS_3 else {}),
+    )
+    return network
+
+
+def _input(model: Json) -> tuple[tuple[int | None, ...], Any]:
+    length = None if model["lengths"] else model["seq_length"]
+    return ((length, model["features"]), "float32") if model["features"] else ((length,), "int64")
+
+
+def _recurrent(layer: Json, cudnn: bool, sequences: bool) -> Any:
+    name, units, activation = _CELLS[layer["type"]], layer["units"], layer["activation"]
+    if cudnn:
+        result = getattr(keras.layers, name)(units, activation, return_sequences=sequences)
+    else:
+        # The generic wrapper never uses cuDNN, in any Keras release.
+        cell = getattr(keras.layers, name + "Cell")(units, activation)
+        result = keras.layers.RNN(cell, return_sequences=sequences)
+    return keras.layers.Bidirectional(result) if layer["bidirectional"] else result
+
+
+def _loss(model: Json) -> Any:
+    if model["loss"] == "mse":
+        return keras.losses.MeanSquaredError()
+    if model["loss"] == "binary-crossentropy":
+        return keras.losses.BinaryCrossentropy(from_logits=has_logits(model))
+    return keras.losses.CategoricalCrossentropy(from_logits=has_logits(model))
+
+
+class Trainer:
+    def __init__(self, job: Json, batches: Batches, progress: Progress) -> None:
+        self._job, self._batches, self._progress = job, batches, progress
+        self.network = network = build(job)
+        calls = sum(map(directions, recurrent_layers(job["model"])))
+        self.trace = CudnnTrace(job, calls, KERAS_3)
+        network.train_step = self.trace.watching(network.train_step)
+        # A Keras 3 callback is handed the loss as a float, which waits for the device at every
+        # step. Wrapping the step functions leaves that choice to the case.
+        network.make_train_function()
+        network.make_test_function()
+        self._train_function, network.train_function = network.train_function, self._train_step
+        self._test_function, network.test_function = network.test_function, self._test_step
+        self._steps = range(0)
+        self._training = self._dataset(lambda: self._steps)
+        self._validation = self._dataset(lambda: range(job["model"]["validation_steps"]))
+
+    def run_epoch(self, steps: range) -> None:
+        self._steps = steps
+        validation_steps = self._job["model"]["validation_steps"]
+        self.network.fit(
+            self._training,
+            steps_per_epoch=len(steps),
+            validation_data=self._validation if validation_steps else None,
+            validation_steps=validation_steps or None,
+            shuffle=False,
+            verbose=0,
+        )
+
+    def _dataset(self, steps: Any) -> Any:
+        def generate() -> Iterator[tuple[Array, Array]]:
+            return (self._batches[step] for step in steps())
+
+        model = self._job["model"]
+        shape, dtype = _input(model)
+        rows, outputs = model["batch_size"], model["layers"][-1]["units"]
+        shapes = tf.TensorShape([rows, *shape]), tf.TensorShape([rows, outputs])
+        types = tf.as_dtype(dtype), tf.float32
+        return tf.data.Dataset.from_generator(generate, types, shapes).prefetch(4)
+
+    def _train_step(self, iterator: Any) -> Json:
+        if self._progress.steps:
+            self._logs = self._train_function(iterator)
+        else:
+            with self.trace.first_call():
+                self._logs = self._train_function(iterator)
+                first_loss = self.mean_loss()
+            self._progress.send(proof=self.trace.proof(self.network), first_loss=first_loss)
+        self._progress.step(self.mean_loss() if self._job["read_loss"] else None)
+        return {}
+
+    def _test_step(self, iterator: Any) -> Any:
+        logs = self._test_function(iterator)
+        self._progress.require_finite(float(logs["loss"]), "validation loss")
+        self._progress.alive()
+        return logs
+
+    def mean_loss(self) -> float:
+        return float(self._logs["loss"])
+
+    def synchronize(self) -> None:
+        # The loss is known before the backward pass ends; the weights are not.
+        for weight in self.network.trainable_weights:
+            weight.numpy()
+
+    def device_bytes(self) -> int | None:
+        config = tf.config.experimental
+        if self._job["tier"] == "cpu" or not hasattr(config, "get_memory_info"):
+            return None
+        return int(config.get_memory_info("GPU:0")["current"])
+
+
+class Twin:
+    """One recurrent layer with given weights, for the check."""
+
+    def __init__(self, job: Json, layer: Json, weights: Weights) -> None:
+        self._layer = _recurrent(layer, job["cudnn"], sequences=True)
+        self._layer.build((None, None, weights[0][0].shape[0]))
+        self._layer.set_weights([weight for group in weights for weight in group])
+        self._trace = CudnnTrace(job, directions(layer), KERAS_3)
+        # As a graph, because eager Keras answers a cuDNN error by quietly not using cuDNN.
+        self._pass = tf.function(self._trace.watching(self._forward_and_backward), autograph=False)
+        self.proof: Json = {}
+
+    def _forward_and_backward(self, x: Any, mask: Any, rows: Any, cotangent: Any) -> Any:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            output = tf.cast(self._layer(x, mask=mask, training=True), "float32")
+            product = tf.reduce_sum(tf.gather(output, rows) * cotangent)
+        dx, *gradients = tape.gradient(product, [x, *self._layer.trainable_weights])
+        return output, tf.gather(dx, rows), gradients
+
+    def run(self, sample: Sample) -> tuple[Array, Array, Weights]:
+        """All outputs, the input gradient of the sample's rows, and the weight gradients."""
+        mask = None if sample.lengths is None else sample.mask
+        with self._trace.first_call():
+            output, dx, gradients = self._pass(
+                sample.x, mask, np.array(sample.rows), sample.cotangent
+            )
+            flat = [gradient.numpy() for gradient in gradients]
+        self.proof = self._trace.proof(self._layer)
+        return output.numpy(), dx.numpy(), [flat[i : i + 3] for i in range(0, len(flat), 3)]
