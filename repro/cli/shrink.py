@@ -1,0 +1,2 @@
+def shrink() -> None:
+    pass

@@ -1,0 +1,1 @@
+"""From a log, an ending or an install to a cause."""

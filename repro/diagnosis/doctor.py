@@ -1,0 +1,162 @@
+"""Faults of an install that show without training anything."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from repro.diagnosis.diagnose import diagnose
+from repro.diagnosis.environment import Environment
+from repro.diagnosis.logtext import tail
+from repro.diagnosis.signatures import causes, load_data
+from repro.gpu.devices import DRIVER_MISMATCH, Machine
+from repro.results.records import Finding
+from repro.vocabulary import Cause
+
+_KERNEL_MODULE = Path("/proc/driver/nvidia/version")
+_REINSTALL = "reinstall cuDNN with `pip install --force-reinstall --no-deps`, at the pinned version"
+# cuDNN 9 loads these only once it has work for them, so no version check reaches them.
+_LAZY_PARTS = ["engines_precompiled", "engines_runtime_compiled", "heuristic"]
+
+
+def examine_machine(machine: Machine) -> Iterator[Finding]:
+    loaded = _kernel_module_version()
+    stale = loaded and machine.driver and loaded != machine.driver
+    if machine.error_code == DRIVER_MISMATCH or stale:
+        yield Finding(
+            "driver-mismatch",
+            f"the driver's libraries do not match the loaded kernel module ({loaded or 'unknown'})",
+            "reboot, to load the module that was installed with them",
+        )
+    elif machine.has_driver and machine.error:
+        yield Finding("gpu-lost", f"NVML says {machine.error!r}", "check nvidia-smi, and reboot")
+    for gpu in machine.gpus:
+        if not gpu.uuid:
+            yield Finding(
+                "gpu-lost", f"GPU {gpu.index} does not answer", causes()["gpu-lost"].advice
+            )
+        if gpu.driver_model == 0:
+            yield Finding(
+                "watchdog",
+                f"{gpu.name} is under Windows' display watchdog, which ends kernels after 2 s",
+                "for long sequences, use a card in TCC mode or a smaller batch",
+                "warning",
+            )
+    yield from _known_faults("driver", machine.driver)
+
+
+def examine(environment: Environment, machine: Machine) -> list[Finding]:
+    if not environment.installed:
+        return []
+    findings = [
+        *_loading(environment, machine),
+        *_files(environment),
+        *_fit(environment, machine),
+        *_known_faults("cudnn", environment.cudnn_version),
+    ]
+    return [finding.about(environment.framework) for finding in findings]
+
+
+def _loading(environment: Environment, machine: Machine) -> Iterator[Finding]:
+    if environment.failure:
+        diagnosis = diagnose([environment.output], environment.failure, at_least="unknown")
+        lines = diagnosis.evidence if diagnosis.cause != "unknown" else []
+        said = lines[0] if lines else tail(environment.output, 1)
+        what = f"cuDNN's {environment.loading} part" if environment.loading else "the framework"
+        fix = _REINSTALL if environment.loading else "reinstall it in a fresh environment"
+        yield Finding(
+            diagnosis.cause, f"loading {what} failed ({environment.failure}): {said}", fix
+        )
+    # A plain TensorFlow on a machine with no GPU has no cuDNN, and needs none.
+    if environment.cudnn_error and (machine.gpus or environment.wheel_folder):
+        found = diagnose([environment.cudnn_error.encode()], at_least="missing-library")
+        fix = "install the CUDA build in a fresh environment (`tox -e tensorflow,torch`)"
+        yield Finding(found.cause, f"cuDNN does not load: {environment.cudnn_error}", fix)
+    for part, status in environment.cudnn_statuses.items():
+        if status:
+            cause = diagnose([b"cudnn status %d\n" % status], at_least="unknown").cause
+            message = f"cuDNN's {part} part gave status {status}: {causes()[cause].meaning}"
+            yield Finding(cause, message, _REINSTALL)
+
+
+def _files(environment: Environment) -> Iterator[Finding]:
+    wheels = sorted(name for name in environment.packages if name.startswith("nvidia-cudnn"))
+    if len(wheels) > 1:
+        yield Finding(
+            "library-mismatch",
+            f"{' and '.join(wheels)} are both installed, and overwrite each other's files",
+            "give each framework an environment of its own (`tox -e tensorflow,torch`)",
+        )
+    if environment.wheel_folder:
+        wheel = Path(environment.wheel_folder).resolve()
+        own = {path.resolve() for path in wheel.glob("*/*cudnn*")}
+        if foreign := [file for file in environment.cudnn_files if own and Path(file) not in own]:
+            yield Finding(
+                "library-mismatch",
+                f"{foreign[0]} loads instead of the wheel's copy in {wheel}",
+                "take its folder off LD_LIBRARY_PATH (PATH on Windows), or remove that copy",
+            )
+    neighbours = environment.cudnn_neighbours
+    if neighbours is not None and (environment.cudnn_version or "").startswith("9."):
+        for part in _LAZY_PARTS:
+            if not any(part in name for name in neighbours):
+                yield Finding("missing-library", f"cuDNN's {part} file is missing", _REINSTALL)
+
+
+def _fit(environment: Environment, machine: Machine) -> Iterator[Finding]:
+    if environment.cuda_build is False and machine.gpus:
+        yield Finding(
+            "fallback",
+            f"{environment.version} is a CPU-only build, on a machine with a GPU",
+            "install a CUDA build (`tox -e tensorflow,torch`)",
+        )
+    built = _numbers(environment.cuda_version or "")[:2]
+    if built and machine.cuda:
+        offered = (machine.cuda // 1000, machine.cuda % 1000 // 10)
+        # From CUDA 11 on, any driver of the same major version will do.
+        if offered < (built if built[0] < 11 else built[:1]):
+            yield Finding(
+                "driver-mismatch",
+                f"built for CUDA {environment.cuda_version}, but driver {machine.driver} "
+                f"runs CUDA {offered[0]}.{offered[1]} at most",
+                "update the driver, or install a build for an older CUDA",
+            )
+    for gpu in machine.usable:
+        known = gpu.capability and environment.architectures
+        if known and gpu.capability and not has_code_for(environment.architectures, gpu.capability):
+            yield Finding(
+                "unsupported-gpu",
+                f"no code for {gpu.name} (compute capability {gpu.capability[0]}."
+                f"{gpu.capability[1]}); the build has {', '.join(environment.architectures)}",
+                causes()["unsupported-gpu"].advice,
+            )
+
+
+def has_code_for(architectures: list[str], capability: tuple[int, int]) -> bool:
+    """Machine code (sm_) runs on later minor versions, and PTX (compute_) on anything later."""
+    for architecture in architectures:
+        built = divmod(int(re.sub(r"\D", "", architecture) or 0), 10)
+        if built <= capability and (built[0] == capability[0] or not architecture.startswith("sm")):
+            return True
+    return False
+
+
+def _known_faults(component: str, version: str | None) -> Iterator[Finding]:
+    for fault in load_data("known_faults.toml")["faults"]:
+        applies = fault["component"] == component and fault.get("platform") in (None, sys.platform)
+        if applies and _numbers(fault["first"]) <= _numbers(version or "") <= _numbers(
+            fault["last"]
+        ):
+            cause: Cause = fault["cause"]
+            message = f"{version}: {fault['message']} (source: {fault['source']})"
+            yield Finding(cause, message, fault["fix"], "warning")
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
+def _kernel_module_version() -> str | None:
+    text = _KERNEL_MODULE.read_text() if _KERNEL_MODULE.is_file() else ""
+    match = re.search(r"NVRM version:.*?\s(\d+\.\d+(?:\.\d+)?)\s", text)
+    return match[1] if match else None

@@ -1,0 +1,80 @@
+"""Load signatures.toml and causes.toml, and compile the patterns."""
+
+import re
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import re2
+
+from repro.vocabulary import Cause
+
+Confidence = Literal["high", "medium", "low"]
+_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]])+\]|\(\?:|\{[\d,]+\}|.", re.S)
+
+
+class LogSignature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    source: str
+    cause: Cause = "none"
+    confidence: Confidence = "high"
+    harmless: bool = False
+    explains: tuple[Cause, ...] = ()
+    text: tuple[str, ...] = ()
+    cudnn_status: tuple[int, ...] = ()
+    cuda_error: tuple[int, ...] = ()
+    xid: tuple[int, ...] = ()
+    ntstatus: tuple[int, ...] = ()
+
+    @property
+    def pattern(self) -> bytes:
+        codes = [f"0x{code:08x}|{code}|{code - 2**32}" for code in self.ntstatus]
+        numbered = {
+            r"cudnn[ _]?(?:status|error|failure)(?:_t)?(?: code)?[\s:=(]+": self.cudnn_status,
+            r"cuda (?:runtime |driver )?(?:error|failure)(?: code)?[\s:=(]+": self.cuda_error,
+            r"xid(?:\s*\([^)]*\))?[\s:]+": self.xid,
+            r"(?:^|[^\w.])": codes,
+        }
+        patterns = [_wrappable(text) for text in self.text] + [
+            rf"{_wrappable(prefix)}(?:{'|'.join(map(str, numbers))})(?:[^\w.-]|\.\D|$)"
+            for prefix, numbers in numbered.items()
+            if numbers
+        ]
+        return "|".join(patterns).encode()
+
+
+class CauseText(msgspec.Struct, frozen=True):
+    meaning: str
+    advice: str
+
+
+def _wrappable(pattern: str) -> str:
+    """Let a terminal or an editor have broken the line anywhere."""
+    tokens = _TOKEN.findall(pattern)
+    literal = [len(token) == 1 and (token.isalnum() or token in "_-:/,=") for token in tokens]
+    wrapped = []
+    for index, token in enumerate(tokens):
+        if index and literal[index - 1] and literal[index]:
+            wrapped.append(r"(?:[ \t]*\n[ \t]*)?")
+        wrapped.append(r"(?:\s+)" if token == " " else token)
+    return "".join(wrapped)
+
+
+def load_data(name: str) -> Any:
+    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+
+
+@cache
+def causes() -> dict[Cause, CauseText]:
+    """Root causes first."""
+    return msgspec.convert(load_data("causes.toml"), dict[Cause, CauseText])
+
+
+@cache
+def signatures() -> list[tuple[LogSignature, Any]]:
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1  # logs hold any bytes
+    options.max_mem = 32 * 2**20
+    loaded = msgspec.convert(load_data("signatures.toml")["signatures"], list[LogSignature])
+    return [(signature, re2.compile(signature.pattern, options)) for signature in loaded]

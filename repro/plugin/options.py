@@ -1,0 +1,58 @@
+"""The suite's command-line options."""
+
+import argparse
+import re
+
+import pytest
+
+from repro.shipped import SUITE
+from repro.vocabulary import TIERS, Tier
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("repro", "the cuDNN RNN suite (-m gpu, -m cpu)").addoption
+    add(
+        "--matrix",
+        metavar="NAME|FILE",
+        help="smoke, reported, nightly, soak, field or a TOML file "
+        "(default: reported on a GPU, smoke on the CPU)",
+    )
+    add("--case", action="append", default=[], metavar="ID", help="run only this case")
+    add("--framework", action="append", default=[], metavar="NAME", help="tensorflow or torch")
+    add(
+        "--python",
+        action="append",
+        default=[],
+        metavar="FRAMEWORK=PATH",
+        help="the interpreter for a framework",
+    )
+    add("--results", default="results", metavar="DIR", help="holds one folder a run")
+    add("--isolation", choices=["fork", "spawn"], help="default: fork on Linux, else spawn")
+    add("--repeat", type=int, metavar="N", help="attempts a case; one failure fails it")
+    add("--budget", metavar="TIME", help="time for the run, shared between cases: 20m, 8h")
+    add("--resume", action="store_true", help="continue the latest run in --results")
+    add("--baseline", metavar="RUN", help="expect the failures of this run")
+    add("--shard", metavar="I/N", help="run the Ith of N parts of the matrix, from 1")
+    add("--label", help="ties shards together (default: the CI or Slurm job's id)")
+    add("--no-check", action="store_true", help="skip the comparison with the reference")
+    add("--require-reported", action="store_true", help="fail if a reported shape cannot run")
+    add("--core-dumps", action="store_true", help="let crashing attempts dump core")
+    add("--kernel-log", default="/dev/kmsg", metavar="FILE", help="where to read Xids")
+    add("--host-timeout", default="2m", metavar="TIME", help="silence after which a host is lost")
+    add("--repro-run", action="store_true", help=argparse.SUPPRESS)
+
+
+def tiers_asked_for(config: pytest.Config) -> list[Tier]:
+    """Empty if the suite was not asked for. With no tier named, the machine decides."""
+    marks = config.option.markexpr
+    if named := [tier for tier in TIERS if re.search(rf"(?<!not )\b{tier}\b", marks)]:
+        return named
+    targets = [argument for argument in config.args if SUITE.name in argument]
+    if not (targets or config.option.matrix or config.option.case or config.option.repro_run):
+        return []
+    ids = [target.removesuffix("]") for target in targets] + config.option.case
+    if named := [tier for tier in TIERS if any(each.endswith(f"-{tier}") for each in ids)]:
+        return named
+    from repro.gpu.devices import machine
+
+    return ["gpu" if machine().has_driver and "not gpu" not in marks else "cpu"]

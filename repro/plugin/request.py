@@ -1,0 +1,113 @@
+"""Turn the options into what is to be run, refusing whatever cannot work."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from repro.cases.case import Case, Training, digest
+from repro.cases.matrix import find_matrix, load_matrix, pick
+from repro.diagnosis.environment import interpreter_for, survey
+from repro.errors import InputError, NothingToRunError
+from repro.gpu.devices import machine
+from repro.results.compare import known_failures
+from repro.results.records import JOURNAL_VERSION, Attempt, Opened
+from repro.results.run import load_latest
+from repro.runner.settings import DEFAULT_ISOLATION, RunnerSettings, parse_framework, parse_pythons
+from repro.shipped import MATRICES
+from repro.units import parse_duration
+from repro.vocabulary import Tier
+
+# What CI systems give every job of one array.
+_LABEL_VARIABLES = ["GITHUB_RUN_ID", "CI_PIPELINE_ID", "SLURM_ARRAY_JOB_ID"]
+_MAX_REPEAT = 1_000_000
+
+
+class Request(msgspec.Struct, frozen=True):
+    """All that a process needs to run the tests. Remote hosts get it instead of any file."""
+
+    cases: list[Case]
+    header: Opened
+    runner: RunnerSettings
+    folder: str = ""  # the run's, on the controller
+    earlier: dict[str, list[Attempt]] = {}  # when resuming
+
+
+def is_fleet(config: pytest.Config) -> bool:
+    return any("popen" not in spec for spec in config.getoption("tx", None) or [])
+
+
+def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
+    option, local = config.option, not is_fleet(config)
+    matrix = option.matrix or ("reported" if "gpu" in tiers else "smoke")
+    frameworks = [parse_framework(name) for name in option.framework]
+    pythons = parse_pythons(option.python, local=local)
+    if option.repeat is not None and not 1 <= option.repeat <= _MAX_REPEAT:
+        raise InputError(f"--repeat must be from 1 to {_MAX_REPEAT:,}")
+    if option.isolation == "fork" and DEFAULT_ISOLATION != "fork" and local:
+        raise InputError("--isolation fork needs Linux")
+
+    cases = load_matrix(matrix, tiers)
+    if option.case:
+        cases = [pick(cases, case_id) for case_id in dict.fromkeys(option.case)]
+    cases = [case for case in cases if not frameworks or case.framework in (None, *frameworks)]
+    if option.no_check:
+        cases = [without_check(case) for case in cases]
+    shard = option.shard and _parse_shard(option.shard)
+    labels = [option.label, *map(os.environ.get, _LABEL_VARIABLES)]
+    header = Opened(
+        version=JOURNAL_VERSION,
+        started=time.time(),
+        matrix=matrix,
+        digest=digest([(case.id, case.fingerprint) for case in cases]),
+        repeat=option.repeat or 1,
+        budget=option.budget and parse_duration(option.budget),
+        shard=shard,
+        label=next(filter(None, labels), None) if shard else None,
+    )
+    path = find_matrix(matrix)
+    rerun = ["repro", "run"] if option.repro_run else ["pytest"]
+    rerun += [f"--matrix={path.stem if path.parent == MATRICES else path.absolute()}"]
+    runner = RunnerSettings(
+        pythons=pythons,
+        required=[*frameworks, *pythons],
+        isolation=option.isolation or DEFAULT_ISOLATION,
+        core_dumps=option.core_dumps,
+        kernel_log=option.kernel_log,
+        require_reported=option.require_reported,
+        baseline=known_failures([load_latest(Path(option.baseline))]) if option.baseline else {},
+        rerun=rerun + [f"--python={name}={python}" for name, python in pythons.items()],
+        every_host=config.getoption("dist", None) == "each",
+    )
+    if local and not option.collectonly:
+        _require_local(tiers, runner)
+    return Request(cases[shard[0] - 1 :: shard[1]] if shard else cases, header, runner)
+
+
+def without_check(case: Case) -> Case:
+    if isinstance(case.job, Training):
+        return replace(case, job=replace(case.job, check=False))
+    return case
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,5})/(\d{1,5})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"--shard {text}: write I/N with I from 1 to N, such as 2/4")
+    return int(match[1]), int(match[2])
+
+
+def _require_local(tiers: list[Tier], runner: RunnerSettings) -> None:
+    if "gpu" in tiers and not machine().usable:
+        raise NothingToRunError(machine().why_no_gpu)
+    for framework in dict.fromkeys(runner.required):
+        python = interpreter_for(framework, runner.pythons)
+        if not survey(framework, python, deep=False).installed:
+            raise InputError(
+                f"{framework} is not installed in {python}; "
+                f"install it, or give --python {framework}=PATH"
+            )

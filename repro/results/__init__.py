@@ -1,0 +1,1 @@
+"""Records, the journal, and everything that is read from them."""

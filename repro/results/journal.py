@@ -1,0 +1,163 @@
+"""Write a run's folder: the journal, and each attempt's log and checkpoint."""
+
+import contextlib
+import os
+import secrets
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from filelock import FileLock, Timeout
+from msgspec.structs import replace
+
+from repro.errors import InputError, StorageError
+from repro.results.reader import JOURNAL, as_lost, checkpoint_path, read_records
+from repro.results.records import (
+    Attempt,
+    Checkpoint,
+    Closed,
+    Ended,
+    Opened,
+    Problem,
+    Record,
+    Resumed,
+    Started,
+)
+
+_SYNC_INTERVAL = 2.0
+
+
+class Journal:
+    """The only writer of a run. xdist's threads share it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.error: StorageError | None = None
+        self._mutex = threading.RLock()
+        self._open: dict[str, Attempt] = {}
+        self._abandoned: set[str] = set()
+        self._retired: dict[str, str] = {}
+        self._synced: dict[str, float] = {}
+        self._lock = FileLock(folder / "lock", thread_local=False)
+        try:
+            with self._storing():
+                (folder / "logs").mkdir(parents=True, exist_ok=True)
+                with contextlib.suppress(Timeout):
+                    self._lock.acquire(blocking=False)
+        finally:
+            if not (self.error or self._lock.is_locked):
+                raise InputError(f"{folder}: this run is still going")
+
+    @classmethod
+    def create(cls, results: Path, header: Opened) -> Self:
+        stamp = datetime.fromtimestamp(header.started, UTC).strftime("%Y%m%d-%H%M%S")
+        self = cls(results.absolute() / f"{stamp}-{secrets.token_hex(2)}")
+        self.append(header)
+        if sys.platform != "win32":  # new names must survive a power cut too
+            for folder in (self.folder, self.folder.parent):
+                with contextlib.suppress(OSError):  # some network file systems refuse
+                    descriptor = os.open(folder, os.O_RDONLY)
+                    try:
+                        os.fsync(descriptor)
+                    finally:
+                        os.close(descriptor)
+        return self
+
+    @classmethod
+    def resume(cls, folder: Path) -> Self:
+        self = cls(folder)
+        records, intact = read_records(folder)
+        with self._storing():
+            os.truncate(folder / JOURNAL, intact)
+        for record in records:
+            if isinstance(record, Started):
+                self._open[record.attempt.id] = record.attempt
+            elif isinstance(record, Ended):
+                self._open.pop(record.attempt.id, None)
+        self.abandon(list(self._open))
+        self.append(Resumed(time.time()))
+        return self
+
+    def append(self, record: Record) -> None:
+        with self._mutex, self._storing():
+            if isinstance(record, Ended) and record.attempt.id in self._abandoned:
+                return
+            if isinstance(record, Ended) and record.attempt.log:
+                self._write(self.folder / record.attempt.log, None, b"", sync=True)
+            self._write(self.folder / JOURNAL, None, msgspec.json.encode(record) + b"\n", sync=True)
+            if isinstance(record, Started):
+                self._open[record.attempt.id] = record.attempt
+                self._write(self.folder / str(record.attempt.log), None, b"", sync=False)
+            elif isinstance(record, Ended) and self._open.pop(record.attempt.id, None):
+                self._synced.pop(record.attempt.id, None)
+                checkpoint_path(self.folder, record.attempt).unlink(missing_ok=True)
+            elif isinstance(record, Problem) and record.gpu_uuid:
+                self._retired[record.gpu_uuid] = record.message
+
+    def save(self, attempt_id: str, state: Checkpoint, output: tuple[int, bytes] | None) -> None:
+        """Store a running attempt's state, and its output from an offset on."""
+        with self._mutex, self._storing():
+            if not (attempt := self._open.get(attempt_id)):
+                return
+            sync = time.monotonic() - self._synced.get(attempt_id, 0) > _SYNC_INTERVAL
+            if sync:
+                self._synced[attempt_id] = time.monotonic()
+            if output or sync:
+                self._write(self.folder / str(attempt.log), *(output or (None, b"")), sync=sync)
+            # Of fixed size and within one sector, so that it is never seen half written.
+            padded = msgspec.json.encode(state).ljust(128)
+            self._write(checkpoint_path(self.folder, attempt), 0, padded, sync=sync)
+
+    def retired(self) -> dict[str, str]:
+        """GPUs that are out of the run, with the reason."""
+        with self._mutex:
+            return dict(self._retired)
+
+    def abandon(
+        self, attempt_ids: list[str], reason: str | None = None, *, interrupted: bool = False
+    ) -> list[Attempt]:
+        """End attempts whose supervisor never will."""
+        with self._mutex:
+            ended = []
+            for started in filter(None, map(self._open.get, attempt_ids)):
+                attempt = as_lost(self.folder, started)
+                attempt = replace(attempt, reason=reason or attempt.reason)
+                if interrupted:
+                    attempt = replace(attempt, outcome="not-run", cause="none", evidence=[])
+                self.append(Ended(attempt))
+                self._abandoned.add(attempt.id)
+                ended.append(attempt)
+            return ended
+
+    def close(self, stopped: str | None = None, *, interrupted: bool = False) -> None:
+        try:
+            self.abandon(list(self._open), stopped, interrupted=interrupted)
+            self.append(Closed(time.time(), stopped))
+        finally:
+            self._lock.release()
+
+    @staticmethod
+    def _write(path: Path, offset: int | None, data: bytes, *, sync: bool) -> None:
+        path.touch()
+        with path.open("ab" if offset is None else "r+b") as file:
+            if offset:
+                file.seek(offset)
+            file.write(data)
+            file.flush()
+            if sync:
+                os.fsync(file.fileno())
+
+    @contextlib.contextmanager
+    def _storing(self) -> Iterator[None]:
+        if self.error:  # a later record would follow a torn one
+            raise self.error
+        try:
+            yield
+        except OSError as error:
+            self.error = StorageError(f"cannot write results to {self.folder}: {error.strerror}")
+            raise self.error from None

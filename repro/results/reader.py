@@ -1,0 +1,79 @@
+"""Read a run's folder."""
+
+import contextlib
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from repro.diagnosis.diagnose import diagnose
+from repro.diagnosis.logtext import tail
+from repro.errors import InputError
+from repro.results.records import JOURNAL_VERSION, Attempt, Checkpoint, Opened, Record
+
+JOURNAL = "journal.jsonl"
+_DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def read_header(folder: Path) -> Opened | None:
+    """None if the run died before its first line was whole."""
+    path = folder / JOURNAL
+    try:
+        with path.open("rb") as journal:
+            line = journal.readline()
+        if not line.endswith(b"\n"):
+            return None
+        if (version := msgspec.json.decode(line, type=_Versioned).version) > JOURNAL_VERSION:
+            raise InputError(f"{path}: format version {version} needs a newer cudnn-rnn-repro")
+        return msgspec.json.decode(line, type=Opened)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{path}: line 1 is damaged: {error}") from None
+
+
+def read_records(folder: Path) -> tuple[list[Record], int]:
+    """The records, and how many bytes they take. Only the last line may be torn."""
+    records, intact = [], 0
+    with (folder / JOURNAL).open("rb") as journal:
+        for number, line in enumerate(journal, 1):
+            if not line.endswith(b"\n"):
+                break
+            try:
+                if line.strip():
+                    records.append(_DECODER.decode(line))
+            except ValueError as error:
+                if journal.read().strip():
+                    raise InputError(f"{journal.name}: line {number} is damaged: {error}") from None
+                break
+            intact += len(line)
+    return records, intact
+
+
+def checkpoint_path(folder: Path, attempt: Attempt) -> Path:
+    return (folder / str(attempt.log)).with_suffix(".checkpoint")
+
+
+def as_lost(folder: Path, started: Attempt) -> Attempt:
+    """An attempt with a start and no end, completed from what it left on disk."""
+    state, output = Checkpoint(), b""
+    with contextlib.suppress(OSError, ValueError):
+        state = msgspec.json.decode(checkpoint_path(folder, started).read_bytes(), type=Checkpoint)
+    with contextlib.suppress(OSError):
+        output = (folder / str(started.log)).read_bytes()
+    diagnosis = diagnose([output], at_least="unknown")
+    return replace(
+        started,
+        steps=state.steps,
+        phase=state.phase,
+        seconds=state.seconds,
+        reason="no end was recorded: pytest or the machine died, or it is still running",
+        cause=diagnosis.cause,
+        confidence=diagnosis.confidence,
+        evidence=diagnosis.evidence,
+        tail=tail(output),
+    )

@@ -1,0 +1,193 @@
+"""What a journal holds. Users store these: add fields with defaults, and never change one."""
+
+from typing import Literal, NamedTuple, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from repro.cases.case import Case
+from repro.vocabulary import Cause, Outcome, Phase, Signature, Tier
+
+JOURNAL_VERSION = 1
+
+# Why an attempt that did not pass leaves the run green.
+Excuse = Literal["expected", "baseline", "unsupported", "not-installed", "too-big"]
+
+
+class Stack(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    host: str | None = None
+    gpu_uuid: str | None = None
+    gpu: str | None = None
+    driver: str | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    framework: str | None = None  # name and version
+    keras: str | None = None
+    python: str | None = None
+    os: str | None = None
+
+    @property
+    def anywhere(self) -> Self:
+        """The same stack on any host and any card of this model."""
+        return replace(self, host=None, gpu_uuid=None)
+
+    def __str__(self) -> str:
+        labels = {"driver": "driver ", "cuda": "CUDA ", "cudnn": "cuDNN "}
+        labels |= {"keras": "Keras ", "python": "Python "}
+        fields = msgspec.structs.asdict(self.anywhere)
+        return ", ".join(labels.get(key, "") + value for key, value in fields.items() if value)
+
+
+class GpuReadings(msgspec.Struct, frozen=True, kw_only=True):
+    """None is a reading that NVML did not give."""
+
+    peak_bytes: int | None = None  # of the whole card
+    temperature: int | None = None
+    throttling: list[str] = []
+    ecc_corrected: int | None = None
+    ecc_uncorrected: int | None = None
+    other_processes: list[int] | None = None
+    xids: list[int] = []
+    excused_xids: list[int] = []
+    xid_sources: list[str] = []
+    lost: str | None = None
+
+
+class Proof(msgspec.Struct, frozen=True):
+    """Where the first step ran, and how many of its recurrent calls went through cuDNN."""
+
+    device: Tier
+    calls: int
+    forward: int
+    backward: int
+
+
+class Sample(NamedTuple):
+    step: int
+    seconds: float
+    host_bytes: int | None
+    device_bytes: int | None  # live tensors, by the framework's count
+    card_bytes: int | None  # by NVML, when the attempt has the card to itself
+
+
+class Attempt(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    case: str
+    host: str | None = None  # set where every host runs every case
+    outcome: Outcome
+    cause: Cause = "none"
+    ending: str | None = None
+    phase: Phase | None = None
+    steps: int = 0
+    reason: str | None = None
+    excuse: Excuse | None = None
+    confidence: str | None = None
+    evidence: list[str] = []
+    tail: str = ""
+    log: str | None = None  # relative to the run's folder in the journal, absolute once loaded
+    rerun: str | None = None
+    started: float = 0.0  # seconds since the epoch
+    seconds: float = 0.0
+    isolation: str | None = None
+    stack: Stack = Stack()
+    gpu: GpuReadings | None = None
+    proof: Proof | None = None
+    first_loss: float | None = None
+    last_loss: float | None = None
+    errors: dict[str, float] = {}  # the check's worst, relative to each tensor's scale
+    step_seconds: float | None = None
+    memory_bytes: int | None = None
+    samples: list[Sample] = []
+
+    @property
+    def key(self) -> str:
+        return case_key(self.case, self.host)
+
+    @property
+    def ran(self) -> bool:
+        return self.outcome != "not-run"
+
+    @property
+    def failed(self) -> bool:
+        """It ran and did not pass, whether or not that was expected."""
+        return self.outcome not in ("passed", "not-run")
+
+    @property
+    def fails_run(self) -> bool:
+        return self.outcome != "passed" and self.excuse is None
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(self.outcome, self.cause, self.ending, self.phase)
+
+
+def case_key(case: str, host: str | None) -> str:
+    return f"{case}@{host}" if host else case
+
+
+class Opened(msgspec.Struct, frozen=True, kw_only=True, tag="opened"):
+    version: int
+    started: float
+    matrix: str
+    digest: str  # of the cases, before sharding
+    repeat: int = 1
+    budget: float | None = None
+    shard: tuple[int, int] | None = None
+    label: str | None = None
+
+
+class Planned(msgspec.Struct, frozen=True, tag="planned"):
+    cases: list[Case]
+    hosts: list[str] = []  # if given, each must run every case
+
+
+class Started(msgspec.Struct, frozen=True, tag="started"):
+    attempt: Attempt  # as it stands if no end is ever written: lost
+
+
+class Ended(msgspec.Struct, frozen=True, tag="ended"):
+    attempt: Attempt
+
+
+class Finding(msgspec.Struct, frozen=True, tag="finding"):
+    cause: Cause
+    message: str
+    fix: str
+    severity: Literal["fault", "warning"] = "fault"
+
+    def about(self, subject: str) -> Self:
+        return replace(self, message=f"{subject}: {self.message}")
+
+    def __str__(self) -> str:
+        return f"{self.severity} ({self.cause}): {self.message}\n    fix: {self.fix}"
+
+
+class Note(msgspec.Struct, frozen=True, tag="note"):
+    message: str
+
+
+class Problem(msgspec.Struct, frozen=True, tag="problem"):
+    """Fails the run, whatever its attempts did."""
+
+    message: str
+    gpu_uuid: str | None = None  # a GPU that is out of the run
+
+
+class Resumed(msgspec.Struct, frozen=True, tag="resumed"):
+    started: float
+
+
+class Closed(msgspec.Struct, frozen=True, tag="closed"):
+    ended: float
+    stopped: str | None = None  # why, if it ended early
+
+
+Record = Opened | Planned | Started | Ended | Finding | Note | Problem | Resumed | Closed
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    """A running attempt's last known state, in a small file that is overwritten."""
+
+    steps: int = 0
+    phase: Phase = "startup"
+    seconds: float = 0.0

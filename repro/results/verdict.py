@@ -1,0 +1,88 @@
+"""Is this stack safe, as far as this run can tell?"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from repro.results.run import Run
+from repro.units import counted
+
+_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Verdict:
+    exit_code: int
+    headline: str
+    problems: list[str]  # what fails the run besides its failed attempts
+    caveats: list[str]  # what a pass does not cover
+
+
+def verdict(run: Run) -> Verdict:
+    cases = run.by_key().values()
+    failed = sum(any(a.failed and a.fails_run for a in attempts) for attempts in cases)
+    unrun = sum(any(a.fails_run and not a.ran for a in attempts) for attempts in cases)
+    passed = sum(all(a.outcome == "passed" for a in attempts) for attempts in cases)
+    known = sum(
+        any(a.failed for a in attempts) and not any(a.fails_run for a in attempts)
+        for attempts in cases
+    )
+    skipped = sum(all(a.excuse and not a.ran for a in attempts) for attempts in cases)
+    counts = {"failed": failed, "did not run": unrun, "passed": passed}
+    counts |= {"failed as expected": known, "left out": skipped}
+    tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+    on_gpu = any(a.ran and run.cases[a.case].tier == "gpu" for a in run.attempts)
+    scope = "" if on_gpu else " No GPU was tested."
+    if failed or unrun or run.problems:
+        code, headline = 1, f"FAILED: {tally or 'no case ran'}.{scope}"
+    elif passed or known:
+        code, headline = 0, f"PASSED{' on the GPU' if on_gpu else ''}: {tally}.{scope}"
+    else:
+        why = next((a.reason for a in run.attempts), "no case was selected")
+        code, headline = 5, f"NOTHING RAN: {why}. Check --matrix, -k and `repro doctor`."
+    return Verdict(code, headline, [*dict.fromkeys(run.problems), *_unrun(run)], _caveats(run))
+
+
+def _unrun(run: Run) -> list[str]:
+    by_reason = defaultdict(list)
+    for attempt in run.attempts:
+        if attempt.fails_run and not attempt.ran:
+            by_reason[attempt.reason].append(attempt.key)
+    return [f"not run ({reason}): {listed(keys)}" for reason, keys in by_reason.items()]
+
+
+def _caveats(run: Run) -> list[str]:
+    left_out: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    caveats = []
+    for key, attempts in run.by_key().items():
+        first, case = attempts[0], run.cases[attempts[0].case]
+        if first.excuse and not first.ran:
+            if case.reported and first.excuse == "too-big":
+                caveats.append(f"REPORTED SHAPE NOT RUN: {key}: {first.reason}")
+            else:
+                left_out[first.excuse, first.reason].append(key)
+        elif case.expect and all(attempt.outcome == "passed" for attempt in attempts):
+            caveats.append(f"no longer fails as expected ({case.expect}): {key}")
+    for (excuse, reason), keys in left_out.items():
+        if excuse == "not-installed":
+            shapes = [key for key in keys if run.cases[key.partition("@")[0]].reported]
+            among = f", among them the reported shapes {listed(shapes)}" if shapes else ""
+            caveats.insert(0, f"SKIPPED {counted(len(keys), 'case')}: {reason}{among}")
+        else:
+            caveats.append(f"left out ({reason}): {listed(keys, 3)}")
+    if cut := [a.key for a in run.attempts if a.outcome == "passed" and a.reason]:
+        caveats.append(f"cut short by the time budget: {listed(cut)}")
+    readings = [(attempt.key, attempt.gpu) for attempt in run.attempts if attempt.gpu]
+    if blind := [key for key, gpu in readings if not gpu.xid_sources]:
+        caveats.append(
+            f"Xids were not watched in {counted(len(blind), 'attempt')}: "
+            "neither NVML events nor the kernel log were available"
+        )
+    if shared := [key for key, gpu in readings if gpu.other_processes]:
+        caveats.append(f"other processes were on the card during {counted(len(shared), 'attempt')}")
+    return caveats + run.notes
+
+
+def listed(keys: list[str], most: int = _LISTED) -> str:
+    keys = list(dict.fromkeys(keys))
+    more = f" and {len(keys) - most:,} more" if len(keys) > most else ""
+    return ", ".join(keys[:most]) + more

@@ -1,0 +1,153 @@
+"""This host: its environments, its stack, and which of its GPUs a case gets."""
+
+import contextlib
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from repro.cases.case import Case, Training
+from repro.cases.memory import estimate
+from repro.diagnosis.doctor import examine, examine_machine
+from repro.diagnosis.environment import Environment, interpreter_for, survey
+from repro.gpu.devices import Gpu, machine, probe
+from repro.gpu.leases import lease
+from repro.results.records import Checkpoint, Excuse, Problem, Record, Stack
+from repro.runner.settings import RunnerSettings
+from repro.units import size
+
+
+class Recorder(Protocol):
+    """A journal, here or at the other end of an xdist channel."""
+
+    def append(self, record: Record) -> None: ...
+
+    def save(
+        self, attempt_id: str, state: Checkpoint, output: tuple[int, bytes] | None
+    ) -> None: ...
+
+    def retired(self) -> dict[str, str]: ...
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a case runs, or why it does not."""
+
+    gpu: Gpu | None = None
+    refusal: str | None = None
+    excuse: Excuse | None = None
+
+
+class Stacks:
+    """Surveys each environment once."""
+
+    def __init__(self, settings: RunnerSettings) -> None:
+        self._settings = settings
+        self._surveyed: dict[object, Environment] = {}
+
+    def environment(self, case: Case) -> Environment | None:
+        if not case.framework:
+            return None
+        # Only these can change which libraries load.
+        env = {k: v for k, v in case.env.items() if k.endswith(("PATH", "PRELOAD"))}
+        key = (case.framework, case.tier, frozenset(env.items()))
+        if key not in self._surveyed:
+            python = interpreter_for(case.framework, self._settings.pythons)
+            self._surveyed[key] = survey(case.framework, python, deep=case.tier == "gpu", env=env)
+        return self._surveyed[key]
+
+    def stack(self, case: Case, gpu: Gpu | None) -> Stack:
+        found = self.environment(case)
+        version = found and found.framework_version
+        return Stack(
+            host=self._settings.host or platform.node(),
+            gpu_uuid=gpu and gpu.uuid,
+            gpu=gpu and gpu.name,
+            driver=gpu and machine().driver,
+            cuda=found and found.cuda_version,
+            cudnn=found and found.cudnn_version,
+            framework=f"{case.framework} {version}" if version else None,
+            keras=found.packages.get("keras") if found and case.framework == "tensorflow" else None,
+            python=found.python if found else platform.python_version(),
+            os=f"{platform.system()} {platform.release()}",
+        )
+
+
+class Host:
+    def __init__(self, settings: RunnerSettings, recorder: Recorder) -> None:
+        self.stacks = Stacks(settings)
+        self._settings, self._recorder = settings, recorder
+        self._probed: set[str] = set()
+
+    def examine(self, cases: list[Case]) -> None:
+        """Do `repro doctor`'s checks for what these cases use, and record the findings."""
+        on_gpu = {case.framework: case for case in reversed(cases) if case.tier == "gpu"}
+        findings = list(examine_machine(machine())) if on_gpu else []
+        for environment in filter(None, map(self.stacks.environment, on_gpu.values())):
+            findings += examine(environment, machine())
+        for finding in findings:
+            host = self._settings.host
+            self._recorder.append(finding.about(host) if host else finding)
+
+    @contextlib.contextmanager
+    def seat(self, case: Case) -> Iterator[Seat]:
+        if (refused := self._refusal(case)) or case.tier == "cpu":
+            yield refused or Seat()
+            return
+        fitting = [gpu for gpu in machine().usable if _fits(case, gpu)]
+        while True:
+            with lease(
+                lambda: [g for g in fitting if g.uuid not in self._recorder.retired()]
+            ) as gpu:
+                if gpu is None:
+                    yield Seat(refusal=self._recorder.retired()[fitting[0].uuid])
+                    return
+                if gpu.uuid in self._probed or self.probe(gpu):
+                    yield Seat(gpu)
+                    return
+
+    def probe(self, gpu: Gpu) -> bool:
+        """Whether the GPU works. If not, it is out of the run."""
+        self._probed.add(gpu.uuid)
+        if problem := probe(gpu):
+            self.retire(gpu, problem)
+        return not problem
+
+    def retire(self, gpu: Gpu, why: str) -> None:
+        message = f"GPU {gpu.index} ({gpu.name}, {gpu.uuid}) is out of the run: {why}"
+        self._recorder.append(Problem(message, gpu.uuid))
+
+    def _refusal(self, case: Case) -> Seat | None:
+        if case.unsupported:
+            return Seat(refusal=case.unsupported, excuse="unsupported")
+        demanded = case.reported and self._settings.require_reported
+        found = self.stacks.environment(case)
+        if found and not found.installed:
+            demanded |= case.framework in self._settings.required
+            reason = f"{case.framework} is not installed in {found.interpreter}"
+            return Seat(refusal=reason, excuse=None if demanded else "not-installed")
+        if case.tier == "cpu":
+            return None
+        if not (gpus := machine().usable):
+            return Seat(refusal=machine().why_no_gpu)
+        if not any(_fits(case, gpu) for gpu in gpus):
+            largest = max(gpu.memory_bytes or 0 for gpu in gpus)
+            reason = f"it needs an estimated {size(_needs(case))} and the card has {size(largest)}"
+            return Seat(refusal=reason, excuse=None if demanded else "too-big")
+        if isinstance(case.job, Training) and case.job.limits_memory:
+            unknown = not all(gpu.memory_bytes for gpu in gpus)
+            reason = "NVML does not give the card's size, which a memory limit needs"
+            return Seat(refusal=reason, excuse="unsupported") if unknown else None
+        return None
+
+
+def _needs(case: Case) -> int:
+    """Zero for a command, and for a case that limits its memory on purpose."""
+    job = case.job
+    if not isinstance(job, Training) or job.limits_memory:
+        return 0
+    return estimate(job.model, job.framework, job.precision).total
+
+
+def _fits(case: Case, gpu: Gpu) -> bool:
+    return gpu.memory_bytes is None or _needs(case) <= gpu.memory_bytes

@@ -1,0 +1,1 @@
+"""Bisect and shrink."""
