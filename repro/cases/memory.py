@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from repro.cases.model import Dense, Model, Recurrent
-from repro.units import MIB
+from repro.wording import MIB
 from repro.vocabulary import Framework
 
 _GATES = {"lstm": 4, "gru": 3, "rnn": 1}

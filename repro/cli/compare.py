@@ -1,2 +1,45 @@
-def compare() -> None:
-    pass
+"""`repro compare`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from repro.cli.common import Html, Json, Markdown, print_json
+
+
+def compare(
+    old: Annotated[Path, typer.Argument(help="A run, or a results folder (its latest run).")],
+    new: Annotated[Path, typer.Argument(help="The same, for the run to judge.")],
+    last_good: Annotated[
+        bool, typer.Option("--last-good", help="Take OLD's latest run that passed, before NEW.")
+    ] = False,
+    pool: Annotated[
+        int,
+        typer.Option(min=0, metavar="N", help="Also know the failures of the N runs before OLD."),
+    ] = 0,
+    as_json: Json = False,
+    html: Html = None,
+    markdown: Markdown = None,
+) -> None:
+    """Say what changed between two runs. Exits 1 on a regression, and 5 with no good run yet."""
+    from repro.results import compare as comparing
+    from repro.results import history, pages, text
+    from repro.results.run import load_latest, load_run
+
+    after = load_latest(new)
+    before = history.last_good(old, after) if last_good else load_latest(old)
+    earlier = [f for f in history.earlier_runs(before) if f[0] not in after.folders] if pool else []
+    known = comparing.known_failures([before, *map(load_run, earlier[-pool:])])
+    result = comparing.compare(before, after, known)
+    if html:
+        html.write_text(pages.comparison_html(before, after, result), encoding="utf-8")
+    if markdown:
+        markdown.write_text(pages.comparison_markdown(before, after, result), encoding="utf-8")
+    if as_json:
+        print_json(result)
+    else:
+        print(f"{result.headline}\nold {before.name}, new {after.name}\n")
+        print(*(result.stack or ["the stack is the same"]), *result.problems, "", sep="\n")
+        print(*text.aligned([[c.change, c.case, c.detail] for c in result.cases]), sep="\n")
+    raise typer.Exit(int(result.regression))

@@ -1,2 +1,39 @@
-def report() -> None:
-    pass
+"""`repro report`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from repro.cli.common import Html, Json, Markdown, print_json
+
+
+def report(
+    runs: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN", help="A run, a results folder (its latest run), or shards."),
+    ],
+    as_json: Json = False,
+    html: Html = None,
+    markdown: Markdown = None,
+) -> None:
+    """Show a run's verdict, failures and exposure."""
+    from repro.results import pages, text
+    from repro.results.history import read_history
+    from repro.results.run import load_latest
+    from repro.results.verdict import verdict
+
+    run = load_latest(*runs)
+    history, result = read_history(run), verdict(run)
+    if html:
+        html.write_text(pages.report_html(run, history), encoding="utf-8")
+    if markdown:
+        markdown.write_text(pages.report_markdown(run, history), encoding="utf-8")
+    if as_json:
+        print_json(pages.report_json(run, history))
+        return
+    print(f"{result.headline}\nrun {run.name}, matrix {run.header.matrix}\n")
+    for attempts in run.by_key().values():
+        if any(attempt.failed and attempt.fails_run for attempt in attempts):
+            print(text.failures(attempts), end="\n\n")
+    print("\n".join(text.summary(run, result, history.exposure, most=30)).rstrip())

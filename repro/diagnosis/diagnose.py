@@ -1,5 +1,6 @@
 """The one diagnosis, for failed attempts and for anyone's log."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -65,13 +66,13 @@ class _Scanner:
             if signature.harmless:
                 lower = _blanked(lower, (match.span() for match in pattern.finditer(lower)))
             elif signature not in self.found:
-                lines: list[str] = []
-                for match in pattern.finditer(lower):
-                    if match.start() >= settled or len(lines) == _EVIDENCE_LINES:
-                        break
-                    lines.append(_line_around(text, *match.span()))
+                lines: dict[int, str] = {}  # by where the line ends
+                for match in itertools.islice(pattern.finditer(lower), 3 * _EVIDENCE_LINES):
+                    if match.start() < settled:
+                        end = text.find(b"\n", match.end() - 1)
+                        lines.setdefault(end, _line_around(text, *match.span()))
                 if lines:
-                    self.found[signature] = lines
+                    self.found[signature] = list(lines.values())
         self._carried = text[settled:]
 
 

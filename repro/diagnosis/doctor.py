@@ -2,13 +2,14 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from repro.diagnosis.diagnose import diagnose
 from repro.diagnosis.environment import Environment
 from repro.diagnosis.logtext import tail
 from repro.diagnosis.signatures import causes, load_data
+from repro.errors import InputError
 from repro.gpu.devices import DRIVER_MISMATCH, Machine
 from repro.results.records import Finding
 from repro.vocabulary import Cause
@@ -55,6 +56,29 @@ def examine(environment: Environment, machine: Machine) -> list[Finding]:
         *_known_faults("cudnn", environment.cudnn_version),
     ]
     return [finding.about(environment.framework) for finding in findings]
+
+
+def describe(environment: Environment) -> dict[str, str]:
+    where = {"python": f"{environment.python} at {environment.interpreter}"}
+    if not environment.installed:
+        return where | {"version": "not installed"}
+    build = {True: environment.cuda_version or "yes", False: "a CPU-only build", None: "unknown"}
+    return where | {
+        "version": environment.framework_version or "unknown",
+        "cuda": build[environment.cuda_build],
+        "cudnn": environment.cudnn_version or "none loads",
+        "files": "\n".join(environment.cudnn_files),
+    }
+
+
+def require_installed(environments: Iterable[Environment]) -> None:
+    """For frameworks that were asked for by name."""
+    for each in environments:
+        if not each.installed:
+            raise InputError(
+                f"{each.framework} is not installed in {each.interpreter}; "
+                f"install it, or give --python {each.framework}=PATH"
+            )
 
 
 def _loading(environment: Environment, machine: Machine) -> Iterator[Finding]:

@@ -51,14 +51,18 @@ class CauseText(msgspec.Struct, frozen=True):
 
 def _wrappable(pattern: str) -> str:
     """Let a terminal or an editor have broken the line anywhere."""
-    tokens = _TOKEN.findall(pattern)
-    literal = [len(token) == 1 and (token.isalnum() or token in "_-:/,=") for token in tokens]
-    wrapped = []
-    for index, token in enumerate(tokens):
-        if index and literal[index - 1] and literal[index]:
+    wrapped, previous = [], "|"
+    for token in _TOKEN.findall(pattern):
+        inside_word = _is_literal(token) and previous not in ("|", "(?:", " ")
+        if inside_word or (token == "(?:" and _is_literal(previous)):
             wrapped.append(r"(?:[ \t]*\n[ \t]*)?")
         wrapped.append(r"(?:\s+)" if token == " " else token)
+        previous = token
     return "".join(wrapped)
+
+
+def _is_literal(token: str) -> bool:
+    return len(token) == 1 and (token.isalnum() or token in "_-:/,=")
 
 
 def load_data(name: str) -> Any:

@@ -17,7 +17,7 @@ from repro.results import text
 from repro.results.journal import Journal
 from repro.results.run import Run, load_shard
 from repro.results.verdict import verdict
-from repro.units import parse_duration
+from repro.wording import parse_duration
 from repro.vocabulary import Tier
 
 _EXPOSURE_LINES = 6

@@ -25,7 +25,7 @@ from repro.plugin.request import Request, is_fleet
 from repro.results import text
 from repro.results.journal import Journal
 from repro.results.records import Problem
-from repro.units import duration
+from repro.wording import duration
 
 _WATCH_INTERVAL = 0.5
 

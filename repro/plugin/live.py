@@ -6,7 +6,7 @@ import threading
 
 from repro.cases.case import Case
 from repro.results.records import Checkpoint
-from repro.units import duration
+from repro.wording import duration
 
 _QUIET_SECONDS = 2.0
 # Wrapping off, save the cursor, write, clear the rest, restore the cursor, wrapping on.

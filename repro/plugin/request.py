@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from repro.cases.case import Case, Training, digest
 from repro.cases.matrix import find_matrix, load_matrix, pick
+from repro.diagnosis.doctor import require_installed
 from repro.diagnosis.environment import interpreter_for, survey
 from repro.errors import InputError, NothingToRunError
 from repro.gpu.devices import machine
@@ -19,7 +20,7 @@ from repro.results.records import JOURNAL_VERSION, Attempt, Opened
 from repro.results.run import load_latest
 from repro.runner.settings import DEFAULT_ISOLATION, RunnerSettings, parse_framework, parse_pythons
 from repro.shipped import MATRICES
-from repro.units import parse_duration
+from repro.wording import parse_duration
 from repro.vocabulary import Tier
 
 # What CI systems give every job of one array.
@@ -104,10 +105,7 @@ def _parse_shard(text: str) -> tuple[int, int]:
 def _require_local(tiers: list[Tier], runner: RunnerSettings) -> None:
     if "gpu" in tiers and not machine().usable:
         raise NothingToRunError(machine().why_no_gpu)
-    for framework in dict.fromkeys(runner.required):
-        python = interpreter_for(framework, runner.pythons)
-        if not survey(framework, python, deep=False).installed:
-            raise InputError(
-                f"{framework} is not installed in {python}; "
-                f"install it, or give --python {framework}=PATH"
-            )
+    require_installed(
+        survey(framework, interpreter_for(framework, runner.pythons), deep=False)
+        for framework in dict.fromkeys(runner.required)
+    )

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
@@ -11,7 +11,7 @@ import msgspec
 from repro.results.rates import exposure
 from repro.results.records import Attempt, Stack
 from repro.results.run import Run
-from repro.units import size
+from repro.wording import size
 from repro.vocabulary import Signature
 
 Change = Literal[
@@ -48,6 +48,12 @@ class Comparison(msgspec.Struct, frozen=True):
     stack: list[str]
     problems: list[str]
     cases: list[CaseChange]
+
+    @property
+    def headline(self) -> str:
+        counts = Counter(case.change for case in self.cases)
+        tally = ", ".join(f"{count:,} {change}" for change, count in counts.items())
+        return f"{'REGRESSION' if self.regression else 'NO REGRESSION'}: {tally or 'no cases'}."
 
 
 def compare(

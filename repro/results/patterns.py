@@ -6,7 +6,7 @@ from typing import Any
 
 from repro.cases.case import Case, Training
 from repro.results.run import Run
-from repro.units import counted
+from repro.wording import counted
 
 Traits = dict[str, Any]
 

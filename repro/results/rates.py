@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from repro.results.records import Attempt
-from repro.units import counted
+from repro.wording import counted
 
 CONFIDENCE = 0.95
 ASSUMPTION = "Bounds assume that every step (or attempt) fails independently, with the same chance."

@@ -1,5 +1,7 @@
 """A run as it is read back: what was planned, against what was recorded."""
 
+import contextlib
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -44,7 +46,7 @@ def is_finished(attempts: Sequence[Attempt], header: Opened) -> bool:
     )
 
 
-def find_runs(*paths: Path) -> list[list[Path]]:
+def find_runs(*paths: Path, before: float = math.inf) -> list[list[Path]]:
     """The runs in results folders, oldest first, each with the folders of its shards."""
     headers: dict[Path, Opened] = {}
     for path in map(Path.resolve, paths):
@@ -54,7 +56,11 @@ def find_runs(*paths: Path) -> list[list[Path]]:
             *path.glob(f"*/{JOURNAL}"),
             *path.glob(f"*/*/{JOURNAL}"),
         ]
-        headers |= {each.parent: h for each in journals if (h := read_header(each.parent))}
+        for journal in journals:
+            # In a search for earlier runs, one that cannot be read is simply not found.
+            with contextlib.suppress(*[InputError] * (before < math.inf)):
+                if header := read_header(journal.parent):
+                    headers[journal.parent] = header
     runs: list[list[Path]] = []
     gathering: dict[object, list[Path]] = {}
     for folder in sorted(headers, key=lambda folder: headers[folder].started):
@@ -66,7 +72,7 @@ def find_runs(*paths: Path) -> list[list[Path]]:
             shards = gathering[key] = []
             runs.append(shards)
         shards.append(folder)
-    return runs
+    return [shards for shards in runs if headers[shards[0]].started < before]
 
 
 def load_latest(*paths: Path) -> Run:

@@ -8,8 +8,8 @@ from repro.results.patterns import patterns
 from repro.results.rates import ASSUMPTION, Exposure, exposure
 from repro.results.records import Attempt, GpuReadings
 from repro.results.run import Run
-from repro.results.verdict import Verdict
-from repro.units import duration, size
+from repro.results.verdict import Verdict, status
+from repro.wording import duration, labelled, size
 
 _VERBS = {
     "error": "failed",
@@ -59,11 +59,7 @@ def details(attempt: Attempt) -> list[tuple[str, str]]:
 
 
 def failure(attempt: Attempt) -> str:
-    return "\n".join([headline(attempt), *labelled(details(attempt))])
-
-
-def labelled(rows: Sequence[tuple[str, str]]) -> list[str]:
-    return [f"{label:<10}" + value.replace("\n", "\n" + " " * 10) for label, value in rows]
+    return f"{headline(attempt)}\n{labelled(details(attempt))}".rstrip()
 
 
 def failures(attempts: Sequence[Attempt]) -> str:
@@ -90,17 +86,6 @@ def _readings(gpu: GpuReadings) -> str:
     return ", ".join(part for part in parts if isinstance(part, str))
 
 
-def status(attempts: Sequence[Attempt]) -> str:
-    """One word for a case."""
-    if any(attempt.failed and attempt.fails_run for attempt in attempts):
-        return "failed"
-    if any(attempt.fails_run for attempt in attempts):
-        return "not run"
-    if any(attempt.failed for attempt in attempts):
-        return "expected"
-    return "passed" if any(attempt.ran for attempt in attempts) else "left out"
-
-
 def model_table(run: Run) -> list[list[str]]:
     cells: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
     for attempts in run.by_key().values():
@@ -124,14 +109,13 @@ def exposure_lines(run: Run, pooled: Mapping[str, Exposure], most: int) -> list[
     own = {key: exposure(attempts) for key, attempts in run.by_key().items()}
     ranked = sorted(own, key=lambda key: (-own[key].steps, -own[key].attempts))
     lines = []
-    for key in [key for key in ranked if own[key].steps or own[key].attempts > 1][:most]:
+    for key in [key for key in ranked if own[key].steps >= 20 or own[key].attempts > 1][:most]:
         lines.append(f"{key}: {own[key]}")
         if pooled.get(key, own[key]) != own[key]:
             lines.append(f"  with earlier runs on this stack: {pooled[key]}")
-    if not lines:
-        return []
-    lines.append(ASSUMPTION)
-    if max((each.steps for each in own.values()), default=0) < _SOAK_STEPS:
+    if lines:
+        lines.append(ASSUMPTION)
+    if 0 < max((each.steps for each in own.values()), default=0) < _SOAK_STEPS:
         lines.append("One reported crash came at step 27,255. For faults that rare: --matrix soak")
     return lines
 

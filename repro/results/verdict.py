@@ -1,11 +1,14 @@
 """Is this stack safe, as far as this run can tell?"""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from repro.results.records import Attempt
 from repro.results.run import Run
-from repro.units import counted
+from repro.wording import counted
 
+STATUSES = ["failed", "not run", "failed as expected", "passed", "left out"]  # worst first
 _LISTED = 12
 
 
@@ -17,24 +20,25 @@ class Verdict:
     caveats: list[str]  # what a pass does not cover
 
 
+def status(attempts: Sequence[Attempt]) -> str:
+    """One word for a case."""
+    if any(attempt.failed and attempt.fails_run for attempt in attempts):
+        return "failed"
+    if any(attempt.fails_run for attempt in attempts):
+        return "not run"
+    if any(attempt.failed for attempt in attempts):
+        return "failed as expected"
+    return "passed" if any(attempt.ran for attempt in attempts) else "left out"
+
+
 def verdict(run: Run) -> Verdict:
-    cases = run.by_key().values()
-    failed = sum(any(a.failed and a.fails_run for a in attempts) for attempts in cases)
-    unrun = sum(any(a.fails_run and not a.ran for a in attempts) for attempts in cases)
-    passed = sum(all(a.outcome == "passed" for a in attempts) for attempts in cases)
-    known = sum(
-        any(a.failed for a in attempts) and not any(a.fails_run for a in attempts)
-        for attempts in cases
-    )
-    skipped = sum(all(a.excuse and not a.ran for a in attempts) for attempts in cases)
-    counts = {"failed": failed, "did not run": unrun, "passed": passed}
-    counts |= {"failed as expected": known, "left out": skipped}
-    tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+    counts = Counter(map(status, run.by_key().values()))
+    tally = ", ".join(f"{counts[word]:,} {word}" for word in STATUSES if counts[word])
     on_gpu = any(a.ran and run.cases[a.case].tier == "gpu" for a in run.attempts)
     scope = "" if on_gpu else " No GPU was tested."
-    if failed or unrun or run.problems:
+    if counts["failed"] or counts["not run"] or run.problems:
         code, headline = 1, f"FAILED: {tally or 'no case ran'}.{scope}"
-    elif passed or known:
+    elif counts["passed"] or counts["failed as expected"]:
         code, headline = 0, f"PASSED{' on the GPU' if on_gpu else ''}: {tally}.{scope}"
     else:
         why = next((a.reason for a in run.attempts), "no case was selected")
@@ -53,7 +57,8 @@ def _unrun(run: Run) -> list[str]:
 def _caveats(run: Run) -> list[str]:
     left_out: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     caveats = []
-    for key, attempts in run.by_key().items():
+    groups = run.by_key()
+    for key, attempts in groups.items():
         first, case = attempts[0], run.cases[attempts[0].case]
         if first.excuse and not first.ran:
             if case.reported and first.excuse == "too-big":
@@ -64,7 +69,7 @@ def _caveats(run: Run) -> list[str]:
             caveats.append(f"no longer fails as expected ({case.expect}): {key}")
     for (excuse, reason), keys in left_out.items():
         if excuse == "not-installed":
-            shapes = [key for key in keys if run.cases[key.partition("@")[0]].reported]
+            shapes = [key for key in keys if run.cases[groups[key][0].case].reported]
             among = f", among them the reported shapes {listed(shapes)}" if shapes else ""
             caveats.insert(0, f"SKIPPED {counted(len(keys), 'case')}: {reason}{among}")
         else:

@@ -14,7 +14,7 @@ from repro.gpu.devices import Gpu, machine, probe
 from repro.gpu.leases import lease
 from repro.results.records import Checkpoint, Excuse, Problem, Record, Stack
 from repro.runner.settings import RunnerSettings
-from repro.units import size
+from repro.wording import size
 
 
 class Recorder(Protocol):

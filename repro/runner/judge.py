@@ -14,7 +14,7 @@ from repro.isolation.progress import Progress
 from repro.isolation.supervisor import Ending
 from repro.results.records import Attempt, GpuReadings, Proof, Sample
 from repro.runner.leaks import find_leak
-from repro.units import duration
+from repro.wording import duration
 from repro.vocabulary import Cause, Outcome
 
 OUT_OF_TIME = "the time budget ran out"

@@ -13,7 +13,7 @@ from repro.isolation.process import Process, spawn
 from repro.isolation.progress import Progress
 from repro.runner.settings import RunnerSettings
 from repro.shipped import WORKER
-from repro.units import GIB
+from repro.wording import GIB
 
 
 class Launcher:

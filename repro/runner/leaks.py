@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from repro.results.records import Sample
-from repro.units import MIB
+from repro.wording import MIB
 
 _WINDOWS = 6
 _MIN_WINDOW_STEPS = 5

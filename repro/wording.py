@@ -1,6 +1,7 @@
-"""Sizes and durations as people read and type them."""
+"""Sizes, durations and counts as people read and type them."""
 
 import re
+from collections.abc import Iterable
 
 from repro.errors import InputError
 
@@ -30,3 +31,10 @@ def parse_duration(text: str) -> float:
     if not match or float(match[1]) == 0:
         raise InputError(f"{text!r} is not a duration; write it like 90s, 20m or 8h")
     return float(match[1]) * {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}[match[2]]
+
+
+def labelled(rows: Iterable[tuple[str, str]]) -> str:
+    """Labels in a margin. Rows with nothing to say are left out."""
+    return "\n".join(
+        f"{label:<10}" + value.replace("\n", "\n" + " " * 10) for label, value in rows if value
+    )

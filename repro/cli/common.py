@@ -1,0 +1,24 @@
+"""Options and output that several commands share."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained page.")]
+Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a CI job summary.")]
+Pythons = Annotated[
+    list[str] | None,
+    typer.Option("--python", metavar="FRAMEWORK=PATH", help="The interpreter for a framework."),
+]
+Matrix = Annotated[
+    str | None, typer.Option(metavar="NAME|FILE", help="A shipped matrix or a TOML file.")
+]
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")

@@ -1,0 +1,104 @@
+"""The runs beside a run, read one at a time so that a year of them fits in memory."""
+
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from repro.errors import InputError, NothingToRunError
+from repro.results.rates import Exposure, exposure
+from repro.results.reader import read_records
+from repro.results.records import Attempt, Ended
+from repro.results.run import Run, find_runs, load_run
+from repro.results.verdict import STATUSES, status, verdict
+
+
+@dataclass(frozen=True)
+class Night:
+    name: str
+    started: float
+    headline: str
+    passed: bool
+    drivers: str
+    statuses: dict[str, str]  # the worst of each model and framework
+
+
+@dataclass
+class History:
+    nights: list[Night] = field(default_factory=list)  # the run itself is the last
+    exposure: dict[str, Exposure] = field(default_factory=dict)  # pooled, by case
+    unreadable: list[str] = field(default_factory=list)
+
+
+def earlier_runs(run: Run, results: Path | None = None) -> list[list[Path]]:
+    folders = {results} if results else {folder.parent for folder in run.folders}
+    return find_runs(*folders, before=run.header.started)
+
+
+def read_history(run: Run) -> History:
+    """Exposure adds up over the same case, doing the same work, on the same stack."""
+    history = History()
+    wanted = {
+        key: (run.cases[attempts[0].case], {a.stack.anywhere for a in attempts if a.ran})
+        for key, attempts in run.by_key().items()
+    }
+
+    def add(night: Run) -> None:
+        groups = night.by_key()
+        for key in groups.keys() & wanted.keys():
+            (case, stacks), then = wanted[key], night.cases[groups[key][0].case]
+            if then == case or then.fingerprint == case.fingerprint:
+                gained = exposure(a for a in groups[key] if a.stack.anywhere in stacks)
+                history.exposure[key] = history.exposure.get(key, Exposure()) + gained
+        history.nights.append(_night(night, groups))
+
+    for folders in earlier_runs(run):
+        try:
+            add(load_run(folders))
+        except InputError as error:  # an old run's damage must not hide tonight's result
+            history.unreadable.append(f"left out of the history: {error}")
+    add(run)
+    return history
+
+
+def _night(run: Run, groups: dict[str, list[Attempt]]) -> Night:
+    statuses: dict[str, str] = {}
+    for attempts in groups.values():
+        case = run.cases[attempts[0].case]
+        row = f"{case.name} {case.framework or ''}".strip()
+        statuses[row] = min(status(attempts), statuses.get(row, "left out"), key=STATUSES.index)
+    result = verdict(run)
+    return Night(
+        name=run.name,
+        started=run.header.started,
+        headline=result.headline,
+        passed=result.exit_code == 0,
+        drivers=", ".join(sorted({a.stack.driver for a in run.attempts if a.stack.driver})),
+        statuses=statuses,
+    )
+
+
+def last_good(results: Path, new: Run) -> Run:
+    for folders in reversed(earlier_runs(new, results)):
+        with contextlib.suppress(InputError):
+            run = load_run(folders)
+            if run.header.matrix == new.header.matrix and verdict(run).exit_code == 0:
+                return run
+    raise NothingToRunError(f"{results}: no earlier run of this matrix passed")
+
+
+def prune_logs(results: Path, keep: int) -> tuple[int, int]:
+    """How many logs were deleted, and their size. A lost attempt's log is all that it has."""
+    if not (runs := find_runs(results)):
+        raise InputError(f"{results}: no run here")
+    count = freed = 0
+    for folder in [folder for run in runs[: max(0, len(runs) - keep)] for folder in run]:
+        with contextlib.suppress(Timeout), FileLock(folder / "lock", blocking=False):
+            records = read_records(folder)[0]
+            ended = {record.attempt.id for record in records if isinstance(record, Ended)}
+            for log in folder.glob("logs/*.log"):
+                if log.stem in ended:
+                    count, freed = count + 1, freed + log.stat().st_size
+                    log.unlink()
+    return count, freed

@@ -1,0 +1,140 @@
+"""Runs and comparisons as JSON, HTML and Markdown."""
+
+import re
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from typing import Any
+
+import jinja2
+import msgspec
+
+from repro.cases.case import Training
+from repro.results import plots, text
+from repro.results.compare import REGRESSIONS, Comparison
+from repro.results.history import History
+from repro.results.patterns import patterns
+from repro.results.rates import ASSUMPTION, Exposure, exposure, upper_bound
+from repro.results.records import JOURNAL_VERSION, Attempt
+from repro.results.run import Run
+from repro.results.verdict import STATUSES, status, verdict
+
+# A job summary may hold 1 MiB.
+_MARKDOWN_FAILURES = 30
+
+
+def report_json(run: Run, history: History) -> dict[str, object]:
+    def bounded(each: Exposure) -> dict[str, object]:
+        return msgspec.structs.asdict(each) | {
+            "step_bound": upper_bound(each.step_failures, each.steps),
+            "attempt_bound": upper_bound(each.attempt_failures, each.attempts),
+            "statement": str(each),
+        }
+
+    return {
+        "version": JOURNAL_VERSION,
+        "run": run.name,
+        "matrix": run.header.matrix,
+        "verdict": verdict(run),
+        "findings": run.findings,
+        "patterns": patterns(run),
+        "exposure": [
+            {"case": key, **bounded(exposure(own)), "pooled": bounded(history.exposure[key])}
+            for key, own in run.by_key().items()
+        ],
+        "attempts": run.attempts,
+    }
+
+
+def report_html(run: Run, history: History) -> str:
+    return render(
+        "report.html",
+        grids=_grids(run),
+        charts=plots.charts(run),
+        timeline=plots.timeline(history.nights),
+        **_report(run, history),
+    )
+
+
+def report_markdown(run: Run, history: History) -> str:
+    return render("report.md", most=_MARKDOWN_FAILURES, **_report(run, history))
+
+
+def comparison_html(old: Run, new: Run, comparison: Comparison) -> str:
+    return render("comparison.html", old=old, new=new, result=comparison, regressions=REGRESSIONS)
+
+
+def comparison_markdown(old: Run, new: Run, comparison: Comparison) -> str:
+    return render("comparison.md", old=old, new=new, result=comparison)
+
+
+def render(template: str, **context: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("repro.results"),
+        autoescape=template.endswith(".html"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"md": _markdown_text, "code": _markdown_code, "day": _day}
+    environment.globals |= {"text": text}
+    return environment.get_template(template).render(context)
+
+
+def _report(run: Run, history: History) -> dict[str, Any]:
+    groups = run.by_key()
+    failures = {key: own for key, own in groups.items() if any(a.failed for a in own)}
+    return {
+        "run": run,
+        "verdict": verdict(run),
+        "history": history,
+        "stacks": Counter((a.stack.host, str(a.stack)) for a in run.attempts if a.ran),
+        "patterns": patterns(run),
+        "failures": sorted(failures.values(), key=lambda own: STATUSES.index(status(own))),
+        "cases": [(key, status(own), exposure(own), own) for key, own in groups.items()],
+        "assumption": ASSUMPTION,
+    }
+
+
+def _grids(run: Run) -> list[dict[str, Any]]:
+    """For each model and framework, batch size by units. A cell shows its worst case."""
+    cells: dict[str, dict[tuple[int, int], list[list[Attempt]]]] = defaultdict(dict)
+    for attempts in run.by_key().values():
+        case = run.cases[attempts[0].case]
+        if isinstance(job := case.job, Training):
+            place = job.model.batch_size, max(layer.units for layer in job.model.recurrent)
+            cells[f"{case.name}, {job.framework}"].setdefault(place, []).append(attempts)
+    return [
+        {
+            "title": title,
+            "batches": sorted({batch for batch, _ in grid}),
+            "units": sorted({units for _, units in grid}),
+            "cells": {place: _cell(cases) for place, cases in grid.items()},
+        }
+        for title, grid in sorted(cells.items())
+    ]
+
+
+def _cell(cases: list[list[Attempt]]) -> dict[str, Any]:
+    statuses = [status(attempts) for attempts in cases]
+    worst = min(statuses, key=STATUSES.index)
+    return {
+        "status": worst,
+        "count": f"{statuses.count(worst)}/{len(cases)}" if len(cases) > 1 else "",
+        "first": cases[statuses.index(worst)][0].key,
+        "title": "\n".join(f"{own[0].key}: {status(own)}" for own in cases[:20]),
+    }
+
+
+def _markdown_text(value: object) -> str:
+    line = " ".join(str(value).split())
+    return re.sub(r"([\\`*_\[\]<>|&~#$!]|^[-+])", r"\\\1", line)
+
+
+def _markdown_code(value: object) -> str:
+    """An indented block, which no content can close."""
+    return "\n".join(f"    {line}" for line in str(value).splitlines())
+
+
+def _day(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M UTC")

@@ -1,0 +1,193 @@
+import codecs
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from repro.cases.matrix import load_matrix, shipped_models
+from repro.cases.memory import estimate
+from repro.errors import InputError
+from repro.vocabulary import FRAMEWORKS, Signature
+from repro.wording import GIB
+
+EXAMPLE = """
+[[cases]]
+model = "rmsprop-120"
+framework = ["tensorflow", "torch"]
+batch_size = [16, 256]
+cell = "gru"
+steps = 200
+cpu = { steps = 3 }
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, tier="gpu"):
+        path = tmp_path / "m.toml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_matrix(str(path), [tier])
+
+    return load
+
+
+def one(load, keys, tier="gpu", framework="torch", model="stacked"):
+    (case,) = load(f'[[cases]]\nmodel = "{model}"\nframework = "{framework}"\n{keys}', tier)
+    return case
+
+
+def test_lists_are_axes_and_ids_show_the_cpu_cuts(load):
+    assert len(load(EXAMPLE)) == 4
+    assert load(EXAMPLE)[0].id == "rmsprop-120-tensorflow-gru-b16-u32-t120-s200-gpu"
+    assert load(EXAMPLE, "cpu")[3].id == "rmsprop-120-torch-gru-b256-u32-t120-s3-cpu"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        codecs.BOM_UTF8 + EXAMPLE.encode(),
+        EXAMPLE.replace("\n", "\r\n\r\n"),
+        EXAMPLE.upper(),
+        'title = "Mine"\n' + EXAMPLE,
+    ],
+    ids=["bom", "crlf", "upper-case", "title"],
+)
+def test_files_as_people_save_them(load, saved):
+    assert load(saved) == load(EXAMPLE)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (EXAMPLE.replace("batch_size", "batchsize"), "unknown key 'batchsize'; did you mean 'batch_size'"),
+        (EXAMPLE.replace("model", "modle"), "unknown key 'modle'; did you mean 'model'"),
+        (EXAMPLE.replace("[[cases]]", "[[case]]"), "unknown key 'case'; did you mean 'cases'"),
+        (EXAMPLE.replace("{ steps", "{ step"), "unknown key 'step'; did you mean 'steps'"),
+        (EXAMPLE.replace('"torch"', '"pytorch"'), "framework: unknown value 'pytorch'; did you mean 'torch'"),
+        (EXAMPLE.replace("rmsprop-120", "imbd"), "unknown model 'imbd'; did you mean 'imdb'"),
+        (EXAMPLE.replace("200", '"200"'), "steps: expected `int`, got `str`"),
+        (EXAMPLE.replace("200", "true"), "steps: expected `int`, got `bool`"),
+        (EXAMPLE.replace("[16, 256]", "0"), "batch_size: expected `int` >= 1"),
+        (EXAMPLE.replace("[16, 256]", "[]"), "batch_size: an empty list"),
+        (EXAMPLE.replace("[16, 256]", "[16, 16]"), "duplicate id"),
+        (EXAMPLE * 2, "duplicate id"),
+        (EXAMPLE + "timeout = nan", "timeout: expected"),
+        (EXAMPLE + "logits = true", "logits: the loss of rmsprop-120"),
+        (EXAMPLE + "embedding_size = 8", "has no embedding"),
+        (EXAMPLE + 'expect = "oom"', "expect: unknown value 'oom'"),
+        (EXAMPLE + 'env = { CUDA_VISIBLE_DEVICES = "1" }', "the lease sets"),
+        (EXAMPLE + f"seed = {list(range(500))}\nunits = {list(range(1, 500))}", "the limit is 100,000"),
+        (EXAMPLE + "steps = = 3", "not valid TOML"),
+        (EXAMPLE.encode("utf-16"), "UTF-16"),
+        ("", "missing key `cases`"),
+        ('[[cases]]\nname = "x"\ncommand = "python x.py"', "command: expected a list"),
+        ('[[cases]]\ncommand = ["x"]', "missing key `name`"),
+        ('[[cases]]\nname = "x"\ncommand = ["x"]\nsteps = 5', "without a progress pattern"),
+        ('[[cases]]\nname = "x"\ncommand = ["x"]\nprogress = "step"', "needs a group"),
+        ('[[cases]]\nname = "x"\ncommand = ["x"]\nunits = 3', "unknown key 'units'"),
+        (
+            EXAMPLE + '[models.m]\nseq_length = 2\nlayers = [{type = "ltsm"}, {type = "dense"}]',
+            "models.m.layers[0].type: unknown value 'ltsm'; did you mean 'lstm'",
+        ),
+    ],
+    ids=lambda value: str(value)[-30:],
+)  # fmt: skip
+def test_a_mistake_names_the_file_and_the_key(load, text, message):
+    with pytest.raises(InputError, match=r"m\.toml: ") as error:
+        load(text)
+    assert message in str(error.value)
+
+
+VALUES = st.recursive(
+    st.sampled_from(["1", "-1", "0.5", "true", '"torch"', '"x"', "2026-01-01", "inf"]),
+    lambda inner: (
+        st.lists(inner, max_size=2).map(lambda items: f"[{', '.join(items)}]")
+        | inner.map("{{ cause = {} }}".format)
+    ),
+    max_leaves=3,
+)
+KEYS = ["units", "depth", "env", "expect", "cpu", "name", "command", "framework", "mask", "seed"]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=3))
+def test_any_values_give_cases_or_a_message(tmp_path_factory, values):
+    path = tmp_path_factory.getbasetemp() / "any.toml"
+    path.write_text('[[cases]]\nmodel = "imdb"\n' + "\n".join(map(" = ".join, values.items())))
+    try:
+        result = load_matrix(str(path), ["gpu"])[0].id
+    except InputError as error:
+        result = str(error)
+    assert result.endswith("-gpu") or result.startswith(str(path))
+
+
+@pytest.mark.parametrize(
+    ("framework", "tier", "keys"),
+    [
+        ("torch", "gpu", "memory_growth = true"),
+        ("torch", "gpu", 'activation = "relu"'),
+        ("torch", "gpu", 'mask = "empty-row"'),
+        ("tensorflow", "gpu", 'cell = "rnn"\ncudnn = true'),
+        ("tensorflow", "gpu", "memory_growth = true\nmemory_fraction = 0.5"),
+        ("torch", "cpu", "memory_limit_gib = 2"),
+        ("torch", "cpu", 'precision = "tf32"'),
+    ],
+)
+def test_an_axis_that_is_lacking_is_never_ignored(load, framework, tier, keys):
+    assert one(load, keys, tier, framework).unsupported
+    assert not one(load, "", tier, framework).unsupported
+
+
+@pytest.mark.parametrize(("depth", "units"), [(2, [64, 32]), (6, [64] * 5 + [32])])
+def test_depth_keeps_each_layer_with_its_dropout(load, depth, units):
+    model = one(load, f"depth = {depth}").job.model
+    assert [layer.units for layer in model.recurrent] == units
+    assert len(model.layers) == 2 * depth + 1
+
+
+def test_a_cause_alone_does_not_excuse_a_crash(load):
+    expect = one(load, 'expect = "out-of-memory"').expect
+    assert expect.matches(Signature("error", "out-of-memory", "exit 1", "training"))
+    assert not expect.matches(Signature("crashed", "out-of-memory", "SIGSEGV", "training"))
+    assert not expect.matches(Signature("error", "unknown", "exit 1", "training"))
+
+
+def test_imdb_changes_length_at_every_step_and_meets_the_reported_ones_first():
+    lengths = shipped_models()["imdb"].lengths
+    assert lengths[:3] == (1615, 1850, 2537)
+    assert len(set(lengths)) == len(lengths)
+
+
+def test_reported_holds_every_reported_shape_and_a_batch_for_each_card():
+    cases = load_matrix("reported", ["gpu"])
+    exact = {(c.name, c.framework) for c in cases if c.reported and c.job.cudnn}
+    assert exact == {(name, framework) for name in shipped_models() for framework in FRAMEWORKS}
+    assert not any(case.unsupported for case in cases)
+    assert max(case.steps for case in cases if case.name == "imdb") == 3 * 391
+    long = [c.job.model for c in cases if c.job.model.recurrent[0].units == 512]
+    needs = {estimate(model, "torch").total / GIB for model in long}
+    for smaller, card in [(0, 4), (4, 8), (8, 16)]:
+        assert any(smaller < need < card for need in needs)
+
+
+@pytest.mark.parametrize("name", ["smoke", "reported", "nightly"])
+def test_the_cpu_tier_keeps_length_5521(name):
+    cases = [case for case in load_matrix(name, ["cpu"]) if case.name == "embedding-5521"]
+    assert {case.job.model.seq_length for case in cases} == {5521}
+
+
+def test_long_matrices_go_far_enough():
+    assert max(c.steps for c in load_matrix("nightly", ["gpu"]) if c.name == "stacked") > 27_255
+    assert {case.steps for case in load_matrix("soak", ["gpu"])} == {81_000}
+
+
+def test_every_field_case_has_a_source():
+    models = {case.name: case.job.model for case in load_matrix("field", ["gpu"])}
+    assert len(models) == 11
+    assert all(model.source.startswith("https://") for model in models.values())
+
+
+def test_the_estimate_has_the_reserve_space_that_cudnn_asks_for():
+    needed = estimate(shipped_models()["embedding-5521"], "tensorflow")
+    assert needed.reserve / GIB == pytest.approx(13.5, abs=0.05)
+    assert needed.workspace / GIB == pytest.approx(7.0, abs=0.05)

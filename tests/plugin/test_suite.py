@@ -1,0 +1,203 @@
+"""pytest's and `repro run`'s behaviour, with command cases."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import venv
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.support.project import ROOT, TINY, faulty, python
+
+OOM = "raise RuntimeError('CUDA out of memory. Tried to allocate 2 GiB')"
+
+
+def test_a_failure_reads_well_and_its_rerun_command_works(project):
+    code = "import os; print('step 27255'); print('CUDA_ERROR_LAUNCH_FAILED: x'); os.abort()"
+    project.matrix(python("it's <mine>", code, progress=r"step (\d+)"), python("other", "pass"))
+    out = project.run("--junitxml=junit.xml", code=1)
+    assert re.search(
+        r"it's <mine>-cpu crashed at training step 27,255 after \S+ s \(SIGABRT\)", out
+    )
+    assert "cause     launch-failure: a kernel died on the GPU" in out
+    assert "evidence  CUDA_ERROR_LAUNCH_FAILED: x" in out
+    assert "repro/" not in out.replace(str(project.folder), "")
+    assert Path(re.search(r"^log +(.*)", out, re.M)[1]).is_file()
+    test = next(ElementTree.parse(project.folder / "junit.xml").iter("testcase"))
+    properties = {each.get("name"): each.get("value") for each in test.iter("property")}
+    assert (properties["cause"], properties["os"][:5]) == ("launch-failure", "Linux")
+
+    rerun = shlex.split(re.search(r"^rerun +(.*)", out, re.M)[1])
+    assert "collected 1 item\n" in project.repro(*rerun[1:], code=1)
+
+
+def test_selection_options_work_as_always(project):
+    project.matrix(python("good", "pass"), python("bad", "exit(1)"), python("late", "pass"))
+    assert "1 passed, 2 deselected" in project.run("-k", "good")
+    assert "not run (the run ended before it started): late-cpu" in project.run("-x", code=1)
+    project.run("--lf", code=1)
+    assert list(project.by_case()) == ["bad"]
+    assert "NOTHING RAN" in project.run("-k", "nothing", code=5)
+
+
+def test_plain_pytest_in_the_checkout_imports_no_framework(project):
+    watch = (
+        "import sys\ndef pytest_unconfigure(): print({'torch', 'tensorflow'} & set(sys.modules))"
+    )
+    (project.folder / "watch.py").write_text(watch)
+
+    def collect(*arguments):
+        command = [sys.executable, "-m", "pytest", "--collect-only", "-q", "-pwatch", *arguments]
+        env = project.env | {"PYTHONPATH": str(project.folder)}
+        return subprocess.run(command, cwd=ROOT, env=env, text=True, capture_output=True).stdout
+
+    out = collect("-m", "gpu")
+    assert "test_reported_models.py::test_case[imdb-torch-b64-u64-t2537-s1173-gpu]" in out
+    assert out.endswith("set()\n")
+    assert "test_suite.py" not in out
+    assert "test_reported_models" not in collect()
+    node = (
+        "tests/test_reported_models.py::test_case[stacked-torch-b16-u64.64.64.32-t100-s81000-gpu]"
+    )
+    assert "1 test collected" in collect(node, "--matrix", "soak")
+
+
+def test_an_expected_failure_excuses_only_itself(project):
+    expect = {"expect": "out-of-memory"}
+    project.matrix(python("oom", OOM, **expect), python("mended", "pass", **expect))
+    out = project.run()
+    assert "1 passed, 1 xfailed" in out
+    assert "no longer fails as expected (error, out-of-memory): mended-cpu" in out
+    project.matrix(python("other", "exit(1)", **expect))
+    project.run(code=1)
+
+
+def test_a_known_abort_does_not_excuse_a_sigkill(project):
+    project.matrix(faulty("abort", name="job"))
+    project.run("--results=old", code=1)
+    assert "1 xfailed" in project.run("--baseline=old")
+    project.repro("compare", "old", "results")
+    project.matrix(faulty("sigkill", name="job"))
+    project.run("--baseline=old", code=1)
+    assert "other cause" in project.repro("compare", "old", "results", code=1)
+
+
+def test_repeats_measure_a_rate_and_one_failure_fails(project):
+    code = "f = open('count', 'a'); f.write('x'); exit(f.tell() == 2)"
+    project.matrix(python("flaky", code))
+    assert "1 of 10 attempts failed" in project.run("--repeat=10", code=1)
+    assert project.json("report", "results")["exposure"][0]["attempt_failures"] == 1
+
+
+def test_a_command_that_the_budget_cuts_off_has_not_passed(project):
+    project.matrix(python("endless", "import time; time.sleep(600)"), python("quick", "pass"))
+    project.run("--budget=6s", "--repeat=1000", code=1)
+    endless, *quick = project.attempts()
+    assert (endless["outcome"], endless["reason"]) == ("not-run", "the time budget ran out")
+    assert 1 <= len(quick) < 1000
+    project.run("--budget=2s", "--repeat=1000", "-k", "quick")
+
+
+def test_commands_run_in_the_matrix_folder_with_no_shell_and_no_gpu(project):
+    (project.folder / "sub").mkdir()
+    code = "import os, sys; print(os.getcwd(), sys.argv[1], os.environ['CUDA_VISIBLE_DEVICES'])"
+    case = {"name": "job", "command": [sys.executable, "-c", code, "$HOME;*"]}
+    project.matrix(case, {"name": "typo", "command": ["no-such-program"]}, name="sub/m.toml")
+    assert "cannot start 'no-such-program'" in project.run("--matrix=sub/m.toml", code=1)
+    log = Path(project.attempts()[0]["log"]).read_text()
+    assert log.split() == [str(project.folder / "sub"), "$HOME;*", "-1"]
+
+
+@pytest.fixture
+def bare_python(project):
+    venv.create(project.folder / "bare", symlinks=True)
+    return project.folder / "bare/bin/python"
+
+
+def test_a_missing_framework_is_an_error_if_named(project, bare_python):
+    project.matrix(TINY)
+    project.run(f"--python=torch={bare_python}", code=4)
+    assert "torch is not installed" in project.stderr
+
+
+def test_a_missing_framework_is_skipped_prominently(project, bare_python):
+    (project.folder / "default.py").write_text(
+        f"import repro.runner.host\nrepro.runner.host.interpreter_for = lambda *_: '{bare_python}'"
+    )
+    project.pinned = ()
+    project.matrix(TINY, python("job", "pass"))
+    assert "SKIPPED 1 case: torch is not installed" in project.run("-pdefault")
+    assert "NOTHING RAN: torch is not installed" in project.run("-pdefault", "-ktorch", code=5)
+
+
+def test_a_broken_framework_fails(project, bare_python):
+    (site,) = project.folder.glob("bare/lib/*/site-packages")
+    (site / "numpy.py").touch()
+    (site / "torch.py").write_text(
+        "raise ImportError('libcudnn.so.9: cannot open shared object file')"
+    )
+    project.matrix(TINY)
+    project.run(f"--python=torch={bare_python}", code=1)
+    (attempt,) = project.attempts()
+    assert (attempt["cause"], attempt["phase"]) == ("missing-library", "startup")
+
+
+def test_a_worker_that_exits_0_without_training_has_not_passed(project):
+    project.matrix(TINY)
+    project.run("--python=torch=true", code=1)
+    assert project.attempts()[0]["outcome"] == "incomplete"
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--matrix=smok", "did you mean 'smoke'"),
+        ("--framework=jax", "unknown framework"),
+        ("--python=torch", "FRAMEWORK=PATH"),
+        ("--shard=0/2", "I from 1 to N"),
+        ("--repeat=0", "--repeat must be"),
+        ("--budget=soon", "not a duration"),
+        ("--case=jbo-cpu", "did you mean 'job-cpu'"),
+        ("--resume", "no run to continue"),
+        ("--baseline=nowhere", "no run here"),
+    ],
+)
+def test_bad_usage_exits_4_with_one_message(project, option, message):
+    project.matrix(python("job", "pass"))
+    project.run(option, code=4)
+    (line,) = project.stderr.strip().splitlines()
+    assert message in line
+    assert not (project.folder / "results").exists()
+
+
+def test_a_long_attempt_shows_progress_on_a_terminal(project):
+    import pty
+
+    code = "import time; print('step 7'); time.sleep(3)"
+    project.matrix(python("slow", code, progress=r"step (\d+)", steps=7))
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "repro", "run", "-m", "cpu", "--matrix=m.toml"]
+    env = project.env | {"TERM": "xterm"}
+    with subprocess.Popen(command, cwd=project.folder, env=env, stdout=theirs):
+        screen = b""
+        while b"PASSED" not in screen and b"FAILED" not in screen:
+            screen += os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    assert b"[training 7/7, 2 s: slow-cpu]" in screen
+
+
+def test_shards_merge_and_a_missing_one_is_noticed(project):
+    project.matrix(*(python(f"job{n}", "pass") for n in range(5)))
+    for shard in ("1/2", "2/2"):
+        project.run("--shard", shard)
+    assert sorted(project.by_case()) == [f"job{n}" for n in range(5)]
+    assert project.repro("report", "results").startswith("PASSED: 5 passed")
+    project.run("--shard", "2/2")  # the next night: yesterday's first shard must not stand in
+    out = project.repro("report", "results")
+    assert out.startswith("FAILED")
+    assert "missing from the results: shard 1/2" in out

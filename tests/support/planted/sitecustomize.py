@@ -1,0 +1,65 @@
+"""On a worker's PYTHONPATH, this plants a fault in the real framework.
+
+$PLANTED lists faults, and the case's seed picks one, so that all share a preloaded parent.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1]))
+import faults
+
+PLANTED = os.environ.get("PLANTED", "none").split(",")
+kept, steps = [], [0]
+
+
+def before_step(fault):
+    if fault == "leak":
+        kept.append(os.urandom(2**19))
+    elif steps[0] == faults.STRIKES_AFTER and fault in faults.FAULTS:
+        faults.strike(fault)
+    steps[0] += 1
+
+
+def plant_in_torch():
+    import torch
+    from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+    seed, manual_seed, forward = [], torch.manual_seed, torch.nn.LSTM.forward
+
+    def remember_seed(value):
+        seed.append(value)
+        return manual_seed(value)
+
+    def faulty_forward(self, *arguments):
+        output, state = forward(self, *arguments)
+        fault = PLANTED[seed[0]]
+        if fault == "nan":
+            state = (state[0] * float("nan"), state[1])
+        return (output * 1.01 if fault == "one-percent" else output), state
+
+    torch.manual_seed, torch.nn.LSTM.forward = remember_seed, faulty_forward
+    register_optimizer_step_pre_hook(lambda *_: before_step(PLANTED[seed[0]]))
+
+
+def plant_in_keras():
+    import keras
+
+    keras.callbacks.CallbackList.on_train_batch_begin = lambda *_: before_step(PLANTED[0])
+
+
+arguments = " ".join(sys.orig_argv)
+if " attempt " in arguments or " preload " in arguments:
+    if PLANTED == ["init-cuda"]:
+        import ctypes
+
+        ctypes.CDLL("libcuda.so.1").cuInit(0)
+    elif PLANTED == ["thread"]:
+        import threading
+
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+    elif "tensorflow" in arguments:
+        plant_in_keras()
+    else:
+        plant_in_torch()

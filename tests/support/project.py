@@ -1,0 +1,114 @@
+"""A user's folder, in which the tests run the real commands."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import tomli_w
+
+ROOT = Path(__file__).parents[2]
+SUPPORT = Path(__file__).parent
+TINY = {"model": "rmsprop-120", "framework": "torch", "batch_size": 2, "units": 4, "seq_length": 5}
+TINY |= {"steps": 5, "validation_steps": 0}
+
+
+def python(name, code, **settings):
+    return {"name": name, "command": [sys.executable, "-c", code], **settings}
+
+
+def faulty(fault, *arguments, **settings):
+    command = [sys.executable, str(SUPPORT / "faults.py"), fault, *arguments]
+    return {"name": fault, "command": command, "progress": r"step (\d+)", "steps": 5, **settings}
+
+
+def planted(*faults):
+    return {"PYTHONPATH": str(SUPPORT / "planted"), "PLANTED": ",".join(faults)}
+
+
+def compile_library(source, target, *flags):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["cc", "-shared", "-fPIC", SUPPORT / source, "-o", target, *flags], check=True)
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return value
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "CUDA_"))}
+        self.env |= {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "COLUMNS": "200"}
+        self.env |= {"TEST_MARK": uuid.uuid4().hex, "REPRO_LEASE_DIR": str(folder / "leases")}
+
+    def matrix(self, *cases, name="m.toml", **tables):
+        (self.folder / name).write_text(tomli_w.dumps({"cases": list(cases), **tables}))
+
+    def start(self, *arguments, **options):
+        return subprocess.Popen(
+            [sys.executable, "-m", "repro", *map(str, arguments)],
+            cwd=self.folder,
+            env=self.env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            **options,
+        )
+
+    def finish(self, process, code, stdin=None):
+        """What it printed, after checking the exit code."""
+        try:
+            out, self.stderr = process.communicate(stdin, timeout=400)
+        finally:
+            process.kill()
+        assert process.returncode == code, out + self.stderr
+        assert "INTERNALERROR" not in out + self.stderr
+        assert "Traceback" not in self.stderr, self.stderr
+        return out
+
+    def repro(self, *arguments, code=0, stdin=None):
+        return self.finish(self.start(*arguments), code, stdin)
+
+    def start_run(self, *arguments, tier="cpu", **options):
+        in_this_python = [f"--python={name}={sys.executable}" for name in self.pinned]
+        fixed = ["-m", tier, "--matrix", "m.toml", *in_this_python]
+        return self.start("run", *fixed, *arguments, **options)
+
+    # A checkout's tox environments would otherwise stand in for this interpreter.
+    pinned = tuple(name for name in ("tensorflow", "torch") if (ROOT / ".tox" / name).exists())
+
+    def run(self, *arguments, code=0, tier="cpu"):
+        return self.finish(self.start_run(*arguments, tier=tier), code)
+
+    def json(self, *arguments, code=0):
+        return json.loads(self.repro(*arguments, "--json", code=code))
+
+    def attempts(self, results="results"):
+        return self.json("report", results)["attempts"]
+
+    def by_case(self):
+        return {a["case"].rpartition("-")[0]: a for a in self.attempts()}
+
+    def checkpoints(self):
+        files = self.folder.glob("results/*/logs/*.checkpoint")
+        return [json.loads(text)["steps"] for file in files if (text := file.read_text())]
+
+    def processes(self):
+        """Those that this project's commands started, at any remove."""
+        found = []
+        for process in psutil.process_iter(["environ", "status"]):
+            mark = (process.info["environ"] or {}).get("TEST_MARK")
+            if mark == self.env["TEST_MARK"] and process.info["status"] != psutil.STATUS_ZOMBIE:
+                found.append(process)
+        return found

@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+from repro.worker.attempt import load_backend
+
+# These tests import the frameworks into pytest's own process, which the product never does.
+os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
+@pytest.fixture(params=["tensorflow", "torch"])
+def framework(request):
+    return request.param
+
+
+@pytest.fixture
+def backend(framework):
+    return load_backend(framework)

@@ -1,0 +1,132 @@
+import itertools
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from repro.worker.attempt import load_backend
+from repro.worker.check import check_model
+from repro.worker.job import Stop
+from tests.support.jobs import job
+
+
+def small(framework, **settings):
+    shape = {"model": "imdb", "batch_size": 5, "units": 8, "seq_length": 60}
+    return job(framework=framework, **shape | settings)
+
+
+def tampered(backend, change):
+    """The real backend, with its answers changed by `change(output, dx, gradients, run)`."""
+    runs = itertools.count(1)
+
+    class Twin(backend.Twin):
+        def run(self, sample):
+            output, dx, gradients = super().run(sample)
+            answer = output.copy(), dx.copy(), [[g.copy() for g in group] for group in gradients]
+            change(*answer, next(runs))
+            return answer
+
+    return SimpleNamespace(Twin=Twin, allow_tf32=backend.allow_tf32)
+
+
+def one_percent(output, dx, gradients, run):
+    output *= 1.01
+
+
+def one_time_step(output, dx, gradients, run):
+    output[:, 41] = output[:, 40]
+
+
+def last_row(output, dx, gradients, run):
+    output[-1, 7, 3] += 0.01
+
+
+def wrong_gradient(output, dx, gradients, run):
+    gradients[1][1] *= 1.01
+
+
+def early_input_gradient(output, dx, gradients, run):
+    dx[:, 2] = 0
+
+
+def not_a_number(output, dx, gradients, run):
+    output[1:-1, 9] = np.nan
+
+
+def second_run(output, dx, gradients, run):
+    output[2, 5, 1] += 0.01 * (run == 2)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (one_percent, r"reference in float32: output at .* off by 0\.01 .*tolerance 0\.0001"),
+        (one_time_step, r"output at row \d, time step 41,"),
+        (last_row, "output at row 4, time step 7, unit 3"),
+        (wrong_gradient, "gradient of recurrent kernel 1 at"),
+        (early_input_gradient, r"input gradient at row \d, time step 2,"),
+        (not_a_number, "time step 9, unit 0 is off by nan"),
+        (second_run, "between runs 1 and 2 of the same input: output at row 2, time step 5"),
+    ],
+)
+def test_a_planted_fault_is_caught_and_located(backend, framework, fault, message):
+    with pytest.raises(Stop, match=message) as stop:
+        check_model(tampered(backend, fault), small(framework))
+    assert stop.value.outcome == "wrong-result"
+
+
+def test_tf32_is_also_checked_with_it_off():
+    def like_tf32(output, dx, gradients, run):
+        output *= 1.001
+
+    described = small("torch") | {"precision": "tf32"}
+    assert {"tf32 output", "float32 output"} < set(check_model(load_backend("torch"), described))
+    with pytest.raises(Stop, match="in float32"):
+        check_model(tampered(load_backend("torch"), like_tf32), described)
+
+
+def test_a_check_that_misses_cudnn_is_a_fallback(monkeypatch):
+    backend = load_backend("torch")
+    on_cpu = SimpleNamespace(
+        Twin=lambda job, *rest: backend.Twin(job | {"tier": "cpu"}, *rest),
+        allow_tf32=backend.allow_tf32,
+    )
+    with pytest.raises(Stop, match="did not run through cuDNN"):
+        check_model(on_cpu, small("torch") | {"tier": "gpu"})
+
+
+def test_200_seeded_healthy_runs_raise_no_alarm():
+    random, worst = np.random.RandomState(0), 0.0
+    for seed in range(200):
+        framework = "torch" if seed % 10 else "tensorflow"
+        described = small(
+            framework,
+            model=str(random.choice(["imdb", "rmsprop-120", "lstm-256"])),
+            cell=str(random.choice(["lstm", "gru", "rnn"])),
+            mask=str(random.choice(["none", "right"])),
+            batch_size=random.randint(1, 9),
+            units=random.randint(1, 65),
+            seq_length=random.randint(1, 200),
+            seed=seed,
+        )
+        worst = max(worst, *check_model(load_backend(framework), described).values())
+    assert 0 < worst < 1e-5
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_half_precisions_are_within_their_tolerances(backend, framework, precision):
+    described = small(framework, precision=precision)
+    try:
+        backend.configure(described)
+        errors = check_model(backend, described)
+    finally:
+        if framework == "tensorflow":
+            backend.keras.mixed_precision.set_global_policy("float32")
+    assert errors[f"{precision} output"] > 1e-4
+
+
+def test_a_fused_stack_with_dropout_repeats_itself():
+    layer = {"type": "gru", "units": 6, "num_layers": 3, "dropout": 0.5, "bidirectional": True}
+    fused = {"layers": [layer, {"type": "dense", "units": 1}], "features": 4, "seq_length": 30}
+    described = job(models={"fused": fused}, model="fused", framework="torch", mask="right")
+    assert check_model(load_backend("torch"), described)["repeated float32 gradient"] == 0

@@ -1,0 +1,99 @@
+"""The proof that cuDNN ran, on real graphs that hold cuDNN's real operations."""
+
+from unittest.mock import Mock
+
+import pytest
+
+from repro.results.records import Proof
+from repro.runner.judge import unproven
+from repro.worker.attempt import load_backend
+from repro.worker.data import Batches
+from tests.support.jobs import job
+
+
+def keras_trainer(**settings):
+    described = job(framework="tensorflow", batch_size=2, units=4, seq_length=5, **settings)
+    return load_backend("tensorflow").Trainer(described, Batches(described), Mock(steps=0))
+
+
+@pytest.fixture
+def keras_sees_a_gpu(monkeypatch):
+    monkeypatch.setattr("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True)
+
+
+@pytest.mark.usefixtures("keras_sees_a_gpu")
+@pytest.mark.parametrize(
+    ("settings", "calls"),
+    [
+        ({"model": "stacked"}, 4),
+        ({"model": "imdb", "mask": "right"}, 2),
+        ({"model": "rmsprop-120", "cell": "gru"}, 1),
+    ],
+)
+def test_keras_step_holds_both_operations_and_cannot_finish_without_a_gpu(settings, calls):
+    trainer = keras_trainer(**settings)
+    with pytest.raises(Exception, match=r"No OpKernel.*CudnnRNN"):
+        trainer.run_epoch(range(1))
+    proof = {"device": "cpu", "calls": calls, "forward": calls, "backward": calls}
+    assert trainer.trace.proof(trainer.network) == proof
+
+
+@pytest.mark.usefixtures("keras_sees_a_gpu")
+def test_keras_check_goes_through_cudnn_too():
+    from repro.worker.check import check_model
+
+    described = job(model="imdb", framework="tensorflow", batch_size=2, seq_length=5, mask="right")
+    with pytest.raises(Exception, match=r"No OpKernel.*CudnnRNN"):
+        check_model(load_backend("tensorflow"), described)
+
+
+@pytest.mark.usefixtures("keras_sees_a_gpu")
+@pytest.mark.parametrize("control", [{"cudnn": False}, {"activation": "relu"}, {"cell": "rnn"}])
+def test_keras_controls_hold_none(control):
+    trainer = keras_trainer(model="lstm-256", **control)
+    trainer.run_epoch(range(1))
+    proof = trainer.trace.proof(trainer.network)
+    assert (proof["forward"], proof["backward"]) == (0, 0)
+
+
+def test_torch_counts_cudnn_nodes_behind_other_operations():
+    import torch
+
+    x = torch.empty(5, 2, 3, device="meta", requires_grad=True)
+    weights = torch.nn.LSTM(3, 4, device="meta")._flat_weights
+    state = torch.empty(1, 2, 4, device="meta")
+    settings = (2, 4, 0, 1, False, 0.0, True, False, [], None)
+    output = torch._cudnn_rnn(x, weights, 4, None, state, state, *settings)[0]
+    proof = load_backend("torch").CudnnTrace(output.transpose(0, 1).sum(), 1).proof
+    assert (proof["forward"], proof["backward"]) == (1, 0)
+
+
+def test_torch_counts_backward_only_once_it_has_run():
+    import torch
+
+    class CudnnRnn(torch.autograd.Function):
+        forward = backward = staticmethod(lambda _, x: x * 2)
+
+    x = torch.ones(1, 1, 1, requires_grad=True)
+    loss = torch.nn.LSTM(1, 1)(CudnnRnn.apply(x))[0].sum()
+    proof = load_backend("torch").CudnnTrace(loss, 1).proof
+    assert (proof["forward"], proof["backward"]) == (1, 0)
+    loss.backward()
+    assert proof == {"device": "cpu", "calls": 1, "forward": 1, "backward": 1}
+
+
+@pytest.mark.parametrize(
+    ("proof", "cudnn", "doubt"),
+    [
+        (Proof("gpu", 2, 2, 2), True, None),
+        (Proof("gpu", 2, 0, 0), False, None),
+        (None, True, "no proof"),
+        (Proof("cpu", 2, 0, 0), False, "ran on the CPU"),
+        (Proof("gpu", 2, 1, 1), True, "1 went through cuDNN"),
+        (Proof("gpu", 2, 2, 0), True, "0 backward"),
+        (Proof("gpu", 2, 2, 2), False, "was not asked for"),
+    ],
+)
+def test_a_gpu_pass_needs_the_whole_proof(proof, cudnn, doubt):
+    found = unproven(proof, "gpu", cudnn)
+    assert doubt in found if doubt else found is None

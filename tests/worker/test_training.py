@@ -1,0 +1,87 @@
+"""Real frameworks in real worker processes."""
+
+import re
+
+import pytest
+
+from tests.support.project import TINY, planted, wait_for
+
+
+def test_the_smoke_matrix_passes(project):
+    out = project.run("--matrix", "smoke")
+    assert "PASSED: 10 passed. No GPU was tested." in out
+    assert re.search(r"embedding-5521 +1 passed +1 passed", out)
+    for attempt in project.attempts():
+        assert attempt["steps"] == int(re.search(r"-s(\d+)-", attempt["case"])[1])
+        assert attempt["stack"]["framework"].split()[0] in attempt["case"]
+        assert 0 < attempt["errors"]["float32 output"] < 1e-5
+
+
+def test_wrong_answers_and_leaks_are_outcomes(project):
+    faults = ["none", "nan", "one-percent", "leak"]
+    case = TINY | {"env": planted(*faults), "steps": 120}
+    project.matrix(
+        *(case | {"name": fault, "seed": seed} for seed, fault in enumerate(faults)),
+        case | {"name": "nan-unread", "seed": 1, "read_loss": False},
+        case | {"name": "unchecked", "seed": 2, "check": False},
+    )
+    project.run(code=1)
+    healthy, nan, wrong, leak, unread, unchecked = project.attempts()
+    assert (healthy["outcome"], unchecked["outcome"]) == ("passed", "passed")
+    assert (nan["outcome"], nan["reason"]) == ("wrong-result", "the loss is nan at step 1")
+    assert unread["outcome"] == "wrong-result"
+    assert (wrong["outcome"], wrong["phase"]) == ("wrong-result", "check")
+    assert leak["outcome"] == "leaked"
+    per_step = int(re.search(r"host memory grows by ([\d,]+)", leak["reason"])[1].replace(",", ""))
+    assert per_step == pytest.approx(2**19, rel=0.1)
+
+
+def test_changing_lengths_are_no_leak(project):
+    project.matrix(TINY | {"model": "imdb", "seq_length": 400, "steps": 300, "batch_size": 16})
+    assert "1 passed" in project.run()
+
+
+def test_a_crash_inside_keras_fit_keeps_its_step(project):
+    project.matrix(TINY | {"framework": "tensorflow", "env": planted("abort"), "read_loss": False})
+    assert "crashed at training step 3 after" in project.run(code=1)
+
+
+def test_fork_and_spawn_give_identical_losses(project):
+    project.matrix(TINY | {"model": "lstm-256", "framework": ["tensorflow", "torch"], "seed": 7})
+    losses = {}
+    for isolation in ("fork", "spawn"):
+        project.run("--isolation", isolation, "--no-check", "--repeat", 1 + (isolation == "fork"))
+        attempts = project.attempts()
+        assert {attempt["isolation"] for attempt in attempts} == {isolation}
+        losses[isolation] = {(a["case"], a["first_loss"], a["last_loss"]) for a in attempts}
+    assert losses["fork"] == losses["spawn"]
+    assert all(first != last for _, first, last in losses["fork"])
+
+
+@pytest.mark.parametrize(
+    ("hazard", "why"), [("init-cuda", "initialised CUDA"), ("thread", "threads")]
+)
+def test_an_unsafe_parent_is_not_forked(project, fake_libraries, hazard, why):
+    env = planted(hazard) | {"LD_LIBRARY_PATH": str(fake_libraries / "cuda")}
+    project.matrix(TINY | {"env": env})
+    assert re.search(f"spawned, not forked: .*{why}", project.run())
+    assert project.attempts()[0]["isolation"] == "spawn"
+
+
+def test_the_death_of_the_preloaded_parent_loses_nothing(project):
+    project.matrix(TINY | {"steps": 3000}, TINY | {"seed": 3, "env": {}})
+    process = project.start_run()
+    wait_for(lambda: any(project.checkpoints()))
+    (parent,) = [p for p in project.processes() if p.ppid() == process.pid]
+    parent.kill()
+    project.finish(process, 0)
+    results = [(a["outcome"], a["steps"], a["isolation"]) for a in project.attempts()]
+    assert results == [("passed", 3000, "fork"), ("passed", 5, "fork")]
+
+
+def test_a_time_budget_is_shared_and_ends_cleanly(project):
+    project.matrix(TINY | {"steps": 10**7, "seed": [1, 2, 3], "check": False})
+    assert "cut short by the time budget" in project.run("--budget", "18s")
+    attempts = project.attempts()
+    assert [attempt["outcome"] for attempt in attempts] == ["passed"] * 3
+    assert all(0 < attempt["steps"] < 10**7 for attempt in attempts)
