@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 import sys
 
 import pytest
@@ -24,8 +25,8 @@ def project(tmp_path):
 def fake_libraries(tmp_path_factory):
     from tests.support.project import compile_library
 
-    if sys.platform != "linux":
-        pytest.skip("the fake libraries are built for Linux")
+    if sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("the fake libraries need Linux and a C compiler")
     folder = tmp_path_factory.mktemp("libraries")
     compile_library("fake_nvml.c", folder / "nvml" / "libnvidia-ml.so.1")
     compile_library("fake_cuda.c", folder / "cuda" / "libcuda.so.1", "-Wl,-soname,libcuda.so.1")

@@ -41,6 +41,14 @@ def with_length(model: Model, length: int) -> Model:
     return replace(model, seq_length=length, lengths=lengths)
 
 
+def with_units(model: Model, most: int) -> Model:
+    layers = [
+        replace(layer, units=min(layer.units, most)) if isinstance(layer, Recurrent) else layer
+        for layer in model.layers
+    ]
+    return replace(model, layers=tuple(layers))
+
+
 def with_depth(model: Model, depth: int) -> Model:
     """Repeat or drop the leading recurrent layers, each with the dropout that follows it."""
     layers = list(model.layers)
@@ -49,8 +57,7 @@ def with_depth(model: Model, depth: int) -> Model:
     if model.depth > len(starts):
         if len(starts) > 1:
             raise InputError("depth: ambiguous for a model with a fused stack among other layers")
-        fused = asdict(first) | {"num_layers": depth, "dropout": first.dropout * (depth > 1)}
-        layers[head] = CELLS[first.cell](**fused)
+        layers[head] = replace(layers[head], num_layers=depth, dropout=first.dropout * (depth > 1))
     elif depth <= len(starts):
         del layers[head : starts[-depth]]
     else:

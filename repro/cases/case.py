@@ -67,6 +67,11 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def steps(self) -> int | None:
         return self.job.model.steps if isinstance(self.job, Training) else self.job.steps
 
+    def without_check(self) -> "Case":
+        if isinstance(self.job, Training):
+            return replace(self, job=replace(self.job, check=False))
+        return self
+
     @property
     def fingerprint(self) -> str:
         """Equal for cases that do the same work, wherever the matrix file lies."""

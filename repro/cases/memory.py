@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from repro.cases.model import Dense, Model, Recurrent
-from repro.wording import MIB
 from repro.vocabulary import Framework
+from repro.wording import MIB
 
 _GATES = {"lstm": 4, "gru": 3, "rnn": 1}
 # cuDNN's reserve space for one layer and direction, in units of that layer's output.

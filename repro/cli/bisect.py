@@ -1,3 +1,178 @@
+"""`repro bisect`"""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
 import typer
 
-app = typer.Typer()
+from repro.cli.common import Json, Pythons, print_json
+from repro.errors import InputError
+
+if TYPE_CHECKING:
+    from repro.search.bisect import Bisect, Entry
+
+app = typer.Typer(help="Find the first bad version in a list.", rich_markup_mode=None)
+State = Annotated[Path, typer.Option(metavar="DIR", help="Where the search is kept.")]
+Count = Annotated[int, typer.Option(min=0, max=10**9, metavar="N")]
+DEFAULT = Path("bisect")
+
+
+@app.command()
+def start(
+    versions_file: Annotated[Path, typer.Argument(help="One a line: good first, bad last.")],
+    state: State = DEFAULT,
+    find: Annotated[
+        Literal["bad", "fix"], typer.Option(help="For a fix, bad comes first.")
+    ] = "bad",
+    confidence: Annotated[float, typer.Option(help="Stop when this sure.")] = 0.95,
+    switch_cost: Annotated[float, typer.Option(help="Of a change of version, in attempts.")] = 10,
+    like: Annotated[Path | None, typer.Option(metavar="RUN", help="Chase its failure.")] = None,
+    cause: Annotated[str | None, typer.Option(help="Chase any failure with this cause.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Start a search."""
+    from repro.cases.validation import convert
+    from repro.results.run import load_latest
+    from repro.search.bisect import STATE_FILE, Bisect, commonest_failure, read_versions
+    from repro.vocabulary import Signature
+
+    if not (0.5 < confidence < 1 and 0 <= switch_cost < 1e9):
+        raise InputError("--confidence must be between 0.5 and 1, and --switch-cost 0 or more")
+    if like and cause:
+        raise InputError("give --like or --cause, not both")
+    if (state / STATE_FILE).exists():
+        raise InputError(f"{state}: holds a search already; give another --state, or delete it")
+    chased = convert({"cause": cause.lower()}, Signature) if cause else None
+    search = Bisect(
+        versions=read_versions(versions_file),
+        find=find,
+        confidence=confidence,
+        switch_cost=switch_cost,
+        chased=commonest_failure(load_latest(like)) if like else chased,
+    )
+    state.mkdir(parents=True, exist_ok=True)
+    search.save(state)
+    next_step(state, as_json)
+
+
+@app.command("next")
+def next_step(state: State = DEFAULT, as_json: Json = False) -> None:
+    """Say what to install, and how many attempts to make."""
+    from repro.search.bisect import Bisect, standing
+
+    now = standing(Bisect.load(state))
+    print_json(now) if as_json else print(now.message)
+
+
+@app.command()
+def record(
+    version: str,
+    passed: Count = 0,
+    failed: Count = 0,
+    other: Count = 0,
+    run: Annotated[Path | None, typer.Option(metavar="RUN", help="Count its attempts.")] = None,
+    skip: Annotated[bool, typer.Option("--skip", help="It cannot be installed or tested.")] = False,
+    state: State = DEFAULT,
+    as_json: Json = False,
+) -> None:
+    """Record a version's attempts. --failed is the failure being chased; --other, any other."""
+    from repro.results.run import load_latest
+    from repro.search.bisect import Entry
+
+    if sum(map(bool, [passed + failed + other, run, skip])) != 1:
+        raise InputError("give counts (--passed, --failed, --other), or --run, or --skip")
+    with _changing(state) as search:
+        version = search.known(version)
+        if run:
+            search.record_run(version, load_latest(run))
+        else:
+            entry = Entry(version=version, passed=passed, failed=failed, other=other, skipped=skip)
+            search.entries.append(entry)
+    _say_entry("recorded", search.entries[-1])
+    next_step(state, as_json)
+
+
+@app.command()
+def undo(
+    number: Annotated[int | None, typer.Argument(min=1, help="Default: the last.")] = None,
+    state: State = DEFAULT,
+    as_json: Json = False,
+) -> None:
+    """Take an entry back."""
+    with _changing(state) as search:
+        entry = search.undo(number)
+    _say_entry("took back", entry)
+    next_step(state, as_json)
+
+
+@app.command()
+def status(state: State = DEFAULT, as_json: Json = False) -> None:
+    """Show each version's probability, and the entries."""
+    from repro.search import bisect_text
+    from repro.search.bisect import Bisect
+
+    search = Bisect.load(state)
+    print_json(bisect_text.as_json(search)) if as_json else print(bisect_text.describe(search))
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def run(
+    switch: Annotated[
+        str, typer.Option(metavar="COMMAND", help="Installs the version that is appended to it.")
+    ],
+    options: Annotated[list[str] | None, typer.Argument(help="For `repro run`: the cases.")] = None,
+    component: Annotated[
+        Literal["driver", "cudnn", "tensorflow", "torch"], typer.Option(help="What is switched.")
+    ] = "driver",
+    framework: Annotated[str | None, typer.Option(help="As for `repro run`.")] = None,
+    python: Pythons = None,
+    state: State = DEFAULT,
+    as_json: Json = False,
+) -> None:
+    """Search unattended. Run it again after each reboot."""
+    import shlex
+
+    from repro.runner.settings import parse_framework, parse_pythons
+    from repro.search.unattended import Unattended, loaded_versions
+
+    try:
+        command = shlex.split(switch, posix=sys.platform != "win32")
+    except ValueError as error:
+        raise InputError(f"--switch: {error}") from None
+    if not command:
+        raise InputError("--switch: give a command")
+    pythons, only = parse_pythons(python or []), framework and parse_framework(framework)
+    passed_on = [f"--python={name}={path}" for name, path in pythons.items()]
+    passed_on += [f"--framework={only}"] if only else []
+    # With no driver loaded, the default would be to test the CPU and call the driver good.
+    passed_on += ["-m", "gpu"] if component in ("driver", "cudnn") else []
+    with _changing(state) as search:
+        Unattended(
+            folder=state.absolute(),
+            switch=command,
+            loaded=lambda: loaded_versions(component, pythons, only or None),
+            run_options=[*passed_on, *(options or [])],
+            say=lambda message: print(message, file=sys.stderr, flush=True),
+        ).search(search)
+    next_step(state, as_json)
+
+
+@contextlib.contextmanager
+def _changing(state: Path) -> Iterator["Bisect"]:
+    from repro.search.bisect import Bisect
+    from repro.search.state import exclusive
+
+    Bisect.load(state)  # so that a wrong folder gets a message, and no lock file
+    with exclusive(state):
+        search = Bisect.load(state)
+        yield search
+        search.save(state)
+
+
+def _say_entry(verb: str, entry: "Entry") -> None:
+    from repro.search.bisect_text import describe_entry
+
+    print(verb, describe_entry(entry), file=sys.stderr)

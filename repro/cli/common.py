@@ -13,8 +13,17 @@ Pythons = Annotated[
     list[str] | None,
     typer.Option("--python", metavar="FRAMEWORK=PATH", help="The interpreter for a framework."),
 ]
+CaseId = Annotated[
+    str | None,
+    typer.Argument(metavar="CASE", help="Its id. Not needed if one case of --run fails."),
+]
+FromRun = Annotated[
+    Path | None,
+    typer.Option("--run", metavar="RUN", help="Take the case and its failure from here."),
+]
 Matrix = Annotated[
-    str | None, typer.Option(metavar="NAME|FILE", help="A shipped matrix or a TOML file.")
+    str | None,
+    typer.Option(metavar="NAME|FILE", help="Take the case from here (default: reported)."),
 ]
 
 

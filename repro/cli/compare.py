@@ -29,7 +29,15 @@ def compare(
 
     after = load_latest(new)
     before = history.last_good(old, after) if last_good else load_latest(old)
-    earlier = [f for f in history.earlier_runs(before) if f[0] not in after.folders] if pool else []
+    earlier = (
+        [
+            f
+            for f in history.earlier_runs(before, old if last_good else None)
+            if f[0] not in after.folders
+        ]
+        if pool
+        else []
+    )
     known = comparing.known_failures([before, *map(load_run, earlier[-pool:])])
     result = comparing.compare(before, after, known)
     if html:

@@ -13,6 +13,9 @@ def report(
         list[Path],
         typer.Argument(metavar="RUN", help="A run, a results folder (its latest run), or shards."),
     ],
+    history: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Earlier runs. Default: those beside RUN.")
+    ] = None,
     as_json: Json = False,
     html: Html = None,
     markdown: Markdown = None,
@@ -24,16 +27,16 @@ def report(
     from repro.results.verdict import verdict
 
     run = load_latest(*runs)
-    history, result = read_history(run), verdict(run)
+    past, result = read_history(run, history), verdict(run)
     if html:
-        html.write_text(pages.report_html(run, history), encoding="utf-8")
+        html.write_text(pages.report_html(run, past), encoding="utf-8")
     if markdown:
-        markdown.write_text(pages.report_markdown(run, history), encoding="utf-8")
+        markdown.write_text(pages.report_markdown(run, past), encoding="utf-8")
     if as_json:
-        print_json(pages.report_json(run, history))
+        print_json(pages.report_json(run, past))
         return
     print(f"{result.headline}\nrun {run.name}, matrix {run.header.matrix}\n")
     for attempts in run.by_key().values():
         if any(attempt.failed and attempt.fails_run for attempt in attempts):
             print(text.failures(attempts), end="\n\n")
-    print("\n".join(text.summary(run, result, history.exposure, most=30)).rstrip())
+    print("\n".join(text.summary(run, result, past.exposure, most=30)).rstrip())

@@ -1,2 +1,52 @@
-def shrink() -> None:
-    pass
+"""`repro shrink`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from repro.cli.common import CaseId, FromRun, Json, Matrix, Pythons, print_json
+
+
+def shrink(
+    case_id: CaseId = None,
+    run: FromRun = None,
+    matrix: Matrix = None,
+    state: Annotated[Path, typer.Option(metavar="DIR", help="Run again to resume.")] = Path(
+        "shrink"
+    ),
+    budget: Annotated[str, typer.Option(metavar="TIME", help="Such as 20m or 8h.")] = "1h",
+    python: Pythons = None,
+    as_json: Json = False,
+) -> None:
+    """Make a failing case as small as it can be. Exits 1 if it does not fail."""
+    from repro.results import text
+    from repro.runner.settings import RunnerSettings, parse_pythons
+    from repro.search.selection import select
+    from repro.search.shrinking import shrink_case
+    from repro.wording import counted, parse_duration
+
+    case, attempts = select(case_id, run, matrix)
+    chased = next((attempt.signature for attempt in attempts if attempt.failed), None)
+    rerun = ["repro", "run", f"--matrix={state / 'smallest.toml'}"]
+    settings = RunnerSettings(pythons=parse_pythons(python or []))
+    result = shrink_case(
+        case, chased, state, settings, parse_duration(budget), lambda m: print(m, file=sys.stderr)
+    )
+    if as_json:
+        sizes = {"original": result.original._asdict(), "smallest": result.smallest._asdict()}
+        print_json(vars(result) | sizes | {"matrix": result.matrix and str(result.matrix)})
+    elif result.reproduced:
+        print(f"{result.chased}, after {counted(result.attempts, 'attempt')}:")
+        rows = zip(result.smallest._fields, result.original, result.smallest, strict=True)
+        print(
+            *text.aligned([[axis, f"{was:,}", "->", f"{now:,}"] for axis, was, now in rows]),
+            sep="\n",
+        )
+        print(f"run it: {' '.join(rerun)} -m {case.tier}")
+    else:
+        print(f"{case.id} did not fail in {counted(result.attempts, 'attempt')}")
+    if not result.finished:
+        print("the time budget ran out; run this command again to go on", file=sys.stderr)
+    raise typer.Exit(int(not result.reproduced))

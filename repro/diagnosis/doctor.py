@@ -11,7 +11,7 @@ from repro.diagnosis.logtext import tail
 from repro.diagnosis.signatures import causes, load_data
 from repro.errors import InputError
 from repro.gpu.devices import DRIVER_MISMATCH, Machine
-from repro.results.records import Finding
+from repro.records import Finding
 from repro.vocabulary import Cause
 
 _KERNEL_MODULE = Path("/proc/driver/nvidia/version")

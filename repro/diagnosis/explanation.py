@@ -5,6 +5,7 @@ import tomli_w
 
 from repro.cases.memory import estimate, parameter_count
 from repro.cases.model import Activation
+from repro.cases.written import as_table
 from repro.diagnosis.diagnose import Diagnosis
 from repro.diagnosis.shapes import Shape, model_of
 from repro.diagnosis.signatures import causes
@@ -65,15 +66,11 @@ def _shape_rows(shape: Shape, activation: Activation) -> list[tuple[str, str]]:
 
 
 def as_matrix(shape: Shape, activation: Activation) -> str:
-    model = msgspec.to_builtins(model_of(shape, activation))
-    keep = ("type", "units", "bidirectional", "activation")
-    described = {key: model[key] for key in ("features", "seq_length", "batch_size")}
-    described["layers"] = [{k: v for k, v in each.items() if k in keep} for each in model["layers"]]
     cpu = {"steps": 2, "batch_size": min(shape.batch_size, 2), "units": min(shape.units, 32)}
     return tomli_w.dumps(
         {
             "title": "The shape of a failed cuDNN call",
-            "models": {"from-log": described},
+            "models": {"from-log": as_table(model_of(shape, activation))},
             "cases": [{"model": "from-log", "steps": 200, "cpu": cpu}],
         }
     )

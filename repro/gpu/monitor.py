@@ -8,7 +8,7 @@ from typing import Any
 
 from repro.gpu.devices import NVML_CHILD, Gpu
 from repro.gpu.xids import KernelLog, Xid, is_excused, merge
-from repro.results.records import GpuReadings
+from repro.records import GpuReadings
 
 _PATIENCE = 10.0
 _THROTTLING = {

@@ -22,7 +22,11 @@ class KeptProcess:
     def __init__(self, has_events: bool) -> None:
         self._control, theirs = socket.socketpair()
         self.output, output = os.pipe()
-        self.events, events = os.pipe() if has_events else (None, os.dup(output))
+        self.events: int | None = None
+        if has_events:
+            self.events, events = os.pipe()
+        else:
+            events = os.dup(output)
         self._their_ends = [theirs.detach(), events, output]
         self._keeper: subprocess.Popen[bytes] | None = None
         self._unread = b""

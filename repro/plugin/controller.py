@@ -17,8 +17,8 @@ from repro.results import text
 from repro.results.journal import Journal
 from repro.results.run import Run, load_shard
 from repro.results.verdict import verdict
-from repro.wording import parse_duration
 from repro.vocabulary import Tier
+from repro.wording import parse_duration
 
 _EXPOSURE_LINES = 6
 

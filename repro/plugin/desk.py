@@ -9,8 +9,8 @@ from typing import Protocol
 
 from repro.plugin.live import LiveLine
 from repro.plugin.request import Request
+from repro.records import Checkpoint, Ended, Finding, Planned, Record, Started
 from repro.results.journal import Journal
-from repro.results.records import Checkpoint, Ended, Finding, Planned, Record, Started
 from repro.results.run import is_finished
 from repro.runner.host import Recorder
 

@@ -22,9 +22,9 @@ from repro.gpu.devices import machine
 from repro.plugin.desk import ControllerDesk
 from repro.plugin.link import Link
 from repro.plugin.request import Request, is_fleet
+from repro.records import Problem
 from repro.results import text
 from repro.results.journal import Journal
-from repro.results.records import Problem
 from repro.wording import duration
 
 _WATCH_INTERVAL = 0.5

@@ -14,7 +14,7 @@ from repro.errors import StorageError
 from repro.plugin.desk import Desk
 from repro.plugin.request import Request
 from repro.plugin.suite import Suite
-from repro.results.records import Checkpoint, Ended, Record, Started
+from repro.records import Checkpoint, Ended, Record, Started
 
 _HEARTBEAT = 0.5
 

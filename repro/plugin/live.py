@@ -5,7 +5,7 @@ import os
 import threading
 
 from repro.cases.case import Case
-from repro.results.records import Checkpoint
+from repro.records import Checkpoint
 from repro.wording import duration
 
 _QUIET_SECONDS = 2.0

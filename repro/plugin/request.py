@@ -7,21 +7,20 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from msgspec.structs import replace
 
-from repro.cases.case import Case, Training, digest
+from repro.cases.case import Case, digest
 from repro.cases.matrix import find_matrix, load_matrix, pick
 from repro.diagnosis.doctor import require_installed
 from repro.diagnosis.environment import interpreter_for, survey
 from repro.errors import InputError, NothingToRunError
 from repro.gpu.devices import machine
+from repro.records import JOURNAL_VERSION, Attempt, Opened
 from repro.results.compare import known_failures
-from repro.results.records import JOURNAL_VERSION, Attempt, Opened
 from repro.results.run import load_latest
 from repro.runner.settings import DEFAULT_ISOLATION, RunnerSettings, parse_framework, parse_pythons
 from repro.shipped import MATRICES
-from repro.wording import parse_duration
 from repro.vocabulary import Tier
+from repro.wording import parse_duration
 
 # What CI systems give every job of one array.
 _LABEL_VARIABLES = ["GITHUB_RUN_ID", "CI_PIPELINE_ID", "SLURM_ARRAY_JOB_ID"]
@@ -57,7 +56,7 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
         cases = [pick(cases, case_id) for case_id in dict.fromkeys(option.case)]
     cases = [case for case in cases if not frameworks or case.framework in (None, *frameworks)]
     if option.no_check:
-        cases = [without_check(case) for case in cases]
+        cases = [case.without_check() for case in cases]
     shard = option.shard and _parse_shard(option.shard)
     labels = [option.label, *map(os.environ.get, _LABEL_VARIABLES)]
     header = Opened(
@@ -87,12 +86,6 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
     if local and not option.collectonly:
         _require_local(tiers, runner)
     return Request(cases[shard[0] - 1 :: shard[1]] if shard else cases, header, runner)
-
-
-def without_check(case: Case) -> Case:
-    if isinstance(case.job, Training):
-        return replace(case, job=replace(case.job, check=False))
-    return case
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from repro.cases.case import Case
 from repro.errors import ReproError
 from repro.plugin.desk import Desk
 from repro.plugin.request import Request
-from repro.results.records import Attempt
+from repro.records import Attempt
 from repro.results.run import is_finished
 from repro.runner.host import Seat
 from repro.runner.judge import OUT_OF_TIME

@@ -1,1 +1,1 @@
-"""Records, the journal, and everything that is read from them."""
+"""The journal, and everything that is read from it."""

@@ -8,11 +8,11 @@ from typing import Literal, get_args
 
 import msgspec
 
+from repro.records import Attempt, Stack
 from repro.results.rates import exposure
-from repro.results.records import Attempt, Stack
 from repro.results.run import Run
-from repro.wording import size
 from repro.vocabulary import Signature
+from repro.wording import size
 
 Change = Literal[
     "new failure",

@@ -7,9 +7,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from repro.errors import InputError, NothingToRunError
+from repro.records import Attempt, Ended
 from repro.results.rates import Exposure, exposure
 from repro.results.reader import read_records
-from repro.results.records import Attempt, Ended
 from repro.results.run import Run, find_runs, load_run
 from repro.results.verdict import STATUSES, status, verdict
 
@@ -36,7 +36,7 @@ def earlier_runs(run: Run, results: Path | None = None) -> list[list[Path]]:
     return find_runs(*folders, before=run.header.started)
 
 
-def read_history(run: Run) -> History:
+def read_history(run: Run, results: Path | None = None) -> History:
     """Exposure adds up over the same case, doing the same work, on the same stack."""
     history = History()
     wanted = {
@@ -53,7 +53,7 @@ def read_history(run: Run) -> History:
                 history.exposure[key] = history.exposure.get(key, Exposure()) + gained
         history.nights.append(_night(night, groups))
 
-    for folders in earlier_runs(run):
+    for folders in earlier_runs(run, results):
         try:
             add(load_run(folders))
         except InputError as error:  # an old run's damage must not hide tonight's result

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import secrets
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -16,8 +15,7 @@ from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from repro.errors import InputError, StorageError
-from repro.results.reader import JOURNAL, as_lost, checkpoint_path, read_records
-from repro.results.records import (
+from repro.records import (
     Attempt,
     Checkpoint,
     Closed,
@@ -28,6 +26,7 @@ from repro.results.records import (
     Resumed,
     Started,
 )
+from repro.results.reader import JOURNAL, as_lost, checkpoint_path, read_records
 
 _SYNC_INTERVAL = 2.0
 
@@ -44,28 +43,20 @@ class Journal:
         self._retired: dict[str, str] = {}
         self._synced: dict[str, float] = {}
         self._lock = FileLock(folder / "lock", thread_local=False)
-        try:
-            with self._storing():
-                (folder / "logs").mkdir(parents=True, exist_ok=True)
-                with contextlib.suppress(Timeout):
-                    self._lock.acquire(blocking=False)
-        finally:
-            if not (self.error or self._lock.is_locked):
-                raise InputError(f"{folder}: this run is still going")
+        with self._storing():
+            (folder / "logs").mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire(blocking=False)
+            except Timeout:
+                raise InputError(f"{folder}: this run is still going") from None
 
     @classmethod
     def create(cls, results: Path, header: Opened) -> Self:
         stamp = datetime.fromtimestamp(header.started, UTC).strftime("%Y%m%d-%H%M%S")
         self = cls(results.absolute() / f"{stamp}-{secrets.token_hex(2)}")
         self.append(header)
-        if sys.platform != "win32":  # new names must survive a power cut too
-            for folder in (self.folder, self.folder.parent):
-                with contextlib.suppress(OSError):  # some network file systems refuse
-                    descriptor = os.open(folder, os.O_RDONLY)
-                    try:
-                        os.fsync(descriptor)
-                    finally:
-                        os.close(descriptor)
+        sync_folder(self.folder)
+        sync_folder(self.folder.parent)
         return self
 
     @classmethod
@@ -93,7 +84,8 @@ class Journal:
             if isinstance(record, Started):
                 self._open[record.attempt.id] = record.attempt
                 self._write(self.folder / str(record.attempt.log), None, b"", sync=False)
-            elif isinstance(record, Ended) and self._open.pop(record.attempt.id, None):
+            elif isinstance(record, Ended) and record.attempt.id in self._open:
+                del self._open[record.attempt.id]
                 self._synced.pop(record.attempt.id, None)
                 checkpoint_path(self.folder, record.attempt).unlink(missing_ok=True)
             elif isinstance(record, Problem) and record.gpu_uuid:
@@ -161,3 +153,13 @@ class Journal:
         except OSError as error:
             self.error = StorageError(f"cannot write results to {self.folder}: {error.strerror}")
             raise self.error from None
+
+
+def sync_folder(folder: Path) -> None:
+    """New names must survive a power cut too. Windows and some network file systems refuse."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -9,12 +9,12 @@ import jinja2
 import msgspec
 
 from repro.cases.case import Training
+from repro.records import JOURNAL_VERSION, Attempt
 from repro.results import plots, text
 from repro.results.compare import REGRESSIONS, Comparison
 from repro.results.history import History
 from repro.results.patterns import patterns
 from repro.results.rates import ASSUMPTION, Exposure, exposure, upper_bound
-from repro.results.records import JOURNAL_VERSION, Attempt
 from repro.results.run import Run
 from repro.results.verdict import STATUSES, status, verdict
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from repro.results.records import Attempt
+from repro.records import Attempt
 from repro.wording import counted
 
 CONFIDENCE = 0.95

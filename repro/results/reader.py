@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from repro.diagnosis.diagnose import diagnose
 from repro.diagnosis.logtext import tail
 from repro.errors import InputError
-from repro.results.records import JOURNAL_VERSION, Attempt, Checkpoint, Opened, Record
+from repro.records import JOURNAL_VERSION, Attempt, Checkpoint, Opened, Record
 
 JOURNAL = "journal.jsonl"
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from repro import records
 from repro.cases.case import Case
 from repro.errors import InputError
-from repro.results import records
+from repro.records import Attempt, Finding, Opened, case_key
 from repro.results.reader import JOURNAL, as_lost, read_header, read_records
-from repro.results.records import Attempt, Finding, Opened, case_key
 
 
 @dataclass
@@ -111,7 +111,7 @@ def load_shard(folder: Path) -> Run:
     run = Run([folder], header)
     attempts: dict[str, Attempt] = {}
     unended: set[str] = set()
-    planned: dict[tuple[str, str | None], None] = {}
+    planned: dict[tuple[str, str], None] = {}
     stopped = unfinished = "it did not finish: pytest or the machine died, or it is still going"
     for record in journal:
         match record:
@@ -123,7 +123,7 @@ def load_shard(folder: Path) -> Run:
                 unended.discard(attempt.id)
             case records.Planned(cases, hosts):
                 run.cases |= {case.id: case for case in cases}
-                planned |= {(case.id, host): None for case in cases for host in hosts or [None]}
+                planned |= {(case.id, host): None for case in cases for host in hosts or [""]}
             case records.Finding() if record not in run.findings:
                 run.findings.append(record)
             case records.Note(message) if message not in run.notes:
@@ -147,6 +147,6 @@ def load_shard(folder: Path) -> Run:
             reason = f"the run ended after {len(own)} of its {header.repeat} attempts"
             reason = reason if own else "the run ended before it started"
             run.attempts.append(
-                Attempt(id="", case=case_id, host=host, outcome="not-run", reason=reason)
+                Attempt(id="", case=case_id, host=host or None, outcome="not-run", reason=reason)
             )
     return run

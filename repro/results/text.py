@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from repro.diagnosis.signatures import causes
+from repro.records import Attempt, GpuReadings
 from repro.results.patterns import patterns
 from repro.results.rates import ASSUMPTION, Exposure, exposure
-from repro.results.records import Attempt, GpuReadings
 from repro.results.run import Run
 from repro.results.verdict import Verdict, status
 from repro.wording import duration, labelled, size

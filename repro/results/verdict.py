@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from repro.results.records import Attempt
+from repro.records import Attempt
 from repro.results.run import Run
 from repro.wording import counted
 
@@ -74,7 +74,7 @@ def _caveats(run: Run) -> list[str]:
             caveats.insert(0, f"SKIPPED {counted(len(keys), 'case')}: {reason}{among}")
         else:
             caveats.append(f"left out ({reason}): {listed(keys, 3)}")
-    if cut := [a.key for a in run.attempts if a.outcome == "passed" and a.reason]:
+    if cut := [a.key for a in run.attempts if a.cut_short]:
         caveats.append(f"cut short by the time budget: {listed(cut)}")
     readings = [(attempt.key, attempt.gpu) for attempt in run.attempts if attempt.gpu]
     if blind := [key for key, gpu in readings if not gpu.xid_sources]:

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from repro.cases.case import Case, Training
 from repro.cases.memory import estimate
 from repro.diagnosis.doctor import examine, examine_machine
 from repro.diagnosis.environment import Environment, interpreter_for, survey
 from repro.gpu.devices import Gpu, machine, probe
 from repro.gpu.leases import lease
-from repro.results.records import Checkpoint, Excuse, Problem, Record, Stack
+from repro.records import Checkpoint, Excuse, Problem, Record, Stack
 from repro.runner.settings import RunnerSettings
 from repro.wording import size
 
@@ -57,19 +59,22 @@ class Stacks:
         return self._surveyed[key]
 
     def stack(self, case: Case, gpu: Gpu | None) -> Stack:
-        found = self.environment(case)
-        version = found and found.framework_version
-        return Stack(
+        stack = Stack(
             host=self._settings.host or platform.node(),
-            gpu_uuid=gpu and gpu.uuid,
-            gpu=gpu and gpu.name,
-            driver=gpu and machine().driver,
-            cuda=found and found.cuda_version,
-            cudnn=found and found.cudnn_version,
-            framework=f"{case.framework} {version}" if version else None,
-            keras=found.packages.get("keras") if found and case.framework == "tensorflow" else None,
-            python=found.python if found else platform.python_version(),
+            python=platform.python_version(),
             os=f"{platform.system()} {platform.release()}",
+        )
+        if gpu:
+            stack = replace(stack, gpu_uuid=gpu.uuid, gpu=gpu.name, driver=machine().driver)
+        if not (found := self.environment(case)):
+            return stack
+        return replace(
+            stack,
+            cuda=found.cuda_version,
+            cudnn=found.cudnn_version,
+            framework=found.framework_version and f"{found.framework} {found.framework_version}",
+            keras=found.packages.get("keras") if found.framework == "tensorflow" else None,
+            python=found.python,
         )
 
 

@@ -12,10 +12,10 @@ from repro.diagnosis.endings import is_crash, name_ending
 from repro.diagnosis.logtext import tail
 from repro.isolation.progress import Progress
 from repro.isolation.supervisor import Ending
-from repro.results.records import Attempt, GpuReadings, Proof, Sample
+from repro.records import Attempt, GpuReadings, Proof, Sample
 from repro.runner.leaks import find_leak
-from repro.wording import duration
 from repro.vocabulary import Cause, Outcome
+from repro.wording import duration
 
 OUT_OF_TIME = "the time budget ran out"
 _STORED_SAMPLES = 16

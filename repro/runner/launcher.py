@@ -60,7 +60,7 @@ def environment(case: Case, gpu: Gpu | None) -> dict[str, str]:
 def worker_job(
     case: Case, gpu: Gpu | None = None, budget: float | None = None
 ) -> dict[str, object]:
-    job, card = case.job, gpu and gpu.memory_bytes
+    job, card = case.job, gpu.memory_bytes if gpu else None
     assert isinstance(job, Training)
     share = job.memory_fraction
     # A card that is smaller than the limit is its own limit.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from repro.results.records import Sample
+from repro.records import Sample
 from repro.wording import MIB
 
 _WINDOWS = 6

@@ -12,7 +12,7 @@ from repro.gpu.devices import Gpu
 from repro.gpu.monitor import Monitor
 from repro.isolation.progress import CommandProgress, Progress
 from repro.isolation.supervisor import Ending, supervise
-from repro.results.records import Attempt, Checkpoint, Ended, Note, Started
+from repro.records import Attempt, Checkpoint, Ended, Note, Started
 from repro.runner.host import Host, Recorder, Seat
 from repro.runner.judge import judge
 from repro.runner.launcher import Launcher
@@ -33,6 +33,7 @@ class Runner:
         name = (
             re.sub(r"[^A-Za-z0-9.]+", "-", case.id)[:120].strip("-.") + "-" + secrets.token_hex(4)
         )
+        rerun = self._settings.rerun
         attempt = Attempt(
             id=name,
             case=case.id,
@@ -40,7 +41,7 @@ class Runner:
             outcome="lost",
             started=time.time(),
             stack=self.host.stacks.stack(case, seat.gpu),
-            rerun=command_line([*self._settings.rerun, "-m", case.tier, f"--case={case.id}"]),
+            rerun=command_line([*rerun, "-m", case.tier, f"--case={case.id}"]) if rerun else None,
         )
         refusal = seat.refusal or (seat.gpu and self._recorder.retired().get(seat.gpu.uuid))
         if refusal:
@@ -102,7 +103,8 @@ class Runner:
                 attempt = replace(attempt, isolation=isolation)
                 ending = supervise(process, progress, limits, tick)
             attempt = replace(attempt, seconds=round(time.monotonic() - began, 3))
-        readings = monitor.readings(ending.timeout and ending.timeout.at) if monitor else None
+        killed_at = ending.timeout.at if ending.timeout else None
+        readings = monitor.readings(killed_at) if monitor else None
         return judge(attempt, case, progress, ending, readings, budget is not None, cut_off), ending
 
     def _excused(self, attempt: Attempt, case: Case) -> Attempt:

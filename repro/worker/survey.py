@@ -72,7 +72,7 @@ def _load_torch(events: Events) -> None:
 def _load_tensorflow(events: Events) -> None:
     import tensorflow as tf
 
-    build = getattr(tf.sysconfig, "get_build_info", dict)()
+    build: Any = getattr(tf.sysconfig, "get_build_info", dict)()
     cuda = str(build.get("cuda_version", ""))
     if cuda.startswith("64_"):  # Windows builds give the DLL's suffix: 64_112, or 64_12
         cuda = f"{cuda[3:5]}.{cuda[5:] or 0}"

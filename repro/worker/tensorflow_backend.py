@@ -105,7 +105,13 @@ def _recurrent(layer: Json, cudnn: bool, sequences: bool) -> Any:
         # The generic wrapper never uses cuDNN, in any Keras release.
         cell = getattr(keras.layers, name + "Cell")(units, activation)
         result = keras.layers.RNN(cell, return_sequences=sequences)
-    return keras.layers.Bidirectional(result) if layer["bidirectional"] else result
+    parts = [result]
+    if layer["bidirectional"]:
+        result = keras.layers.Bidirectional(result)
+        parts = [result, result.forward_layer, result.backward_layer]
+    for part in parts:
+        part.supports_masking = True  # Keras 3.16 would hand no mask to the next layer
+    return result
 
 
 def _loss(model: Json) -> Any:

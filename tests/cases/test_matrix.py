@@ -59,11 +59,17 @@ def test_files_as_people_save_them(load, saved):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (EXAMPLE.replace("batch_size", "batchsize"), "unknown key 'batchsize'; did you mean 'batch_size'"),
+        (
+            EXAMPLE.replace("batch_size", "batchsize"),
+            "unknown key 'batchsize'; did you mean 'batch_size'",
+        ),
         (EXAMPLE.replace("model", "modle"), "unknown key 'modle'; did you mean 'model'"),
         (EXAMPLE.replace("[[cases]]", "[[case]]"), "unknown key 'case'; did you mean 'cases'"),
         (EXAMPLE.replace("{ steps", "{ step"), "unknown key 'step'; did you mean 'steps'"),
-        (EXAMPLE.replace('"torch"', '"pytorch"'), "framework: unknown value 'pytorch'; did you mean 'torch'"),
+        (
+            EXAMPLE.replace('"torch"', '"pytorch"'),
+            "framework: unknown value 'pytorch'; did you mean 'torch'",
+        ),
         (EXAMPLE.replace("rmsprop-120", "imbd"), "unknown model 'imbd'; did you mean 'imdb'"),
         (EXAMPLE.replace("200", '"200"'), "steps: expected `int`, got `str`"),
         (EXAMPLE.replace("200", "true"), "steps: expected `int`, got `bool`"),
@@ -76,7 +82,10 @@ def test_files_as_people_save_them(load, saved):
         (EXAMPLE + "embedding_size = 8", "has no embedding"),
         (EXAMPLE + 'expect = "oom"', "expect: unknown value 'oom'"),
         (EXAMPLE + 'env = { CUDA_VISIBLE_DEVICES = "1" }', "the lease sets"),
-        (EXAMPLE + f"seed = {list(range(500))}\nunits = {list(range(1, 500))}", "the limit is 100,000"),
+        (
+            EXAMPLE + f"seed = {list(range(500))}\nunits = {list(range(1, 500))}",
+            "the limit is 100,000",
+        ),
         (EXAMPLE + "steps = = 3", "not valid TOML"),
         (EXAMPLE.encode("utf-16"), "UTF-16"),
         ("", "missing key `cases`"),
@@ -91,7 +100,7 @@ def test_files_as_people_save_them(load, saved):
         ),
     ],
     ids=lambda value: str(value)[-30:],
-)  # fmt: skip
+)
 def test_a_mistake_names_the_file_and_the_key(load, text, message):
     with pytest.raises(InputError, match=r"m\.toml: ") as error:
         load(text)

@@ -184,8 +184,12 @@ def test_cuda_visible_devices(variable, indices):
 
 @pytest.mark.parametrize(
     ("state", "value", "why"),
-    [("init_error", "12", "no NVIDIA driver"), ("init_error", "18", "mismatch"), ("count", "0", "lists none")],
-)  # fmt: skip
+    [
+        ("init_error", "12", "no NVIDIA driver"),
+        ("init_error", "18", "mismatch"),
+        ("count", "0", "lists none"),
+    ],
+)
 def test_no_usable_gpu_is_one_line(project, gpus, state, value, why):
     (gpus / state).write_text(value)
     project.matrix(python("job", "pass"))

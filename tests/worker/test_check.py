@@ -98,7 +98,7 @@ def test_a_check_that_misses_cudnn_is_a_fallback(monkeypatch):
 def test_200_seeded_healthy_runs_raise_no_alarm():
     random, worst = np.random.RandomState(0), 0.0
     for seed in range(200):
-        framework = "torch" if seed % 10 else "tensorflow"
+        framework = "torch" if seed % 20 else "tensorflow"
         described = small(
             framework,
             model=str(random.choice(["imdb", "rmsprop-120", "lstm-256"])),

@@ -56,7 +56,7 @@ def test_both_frameworks_agree_on_outputs_loss_and_gradients(settings):
     tf.keras.utils.set_random_seed(0)
     keras, network = load_backend("tensorflow").build(described), backend.Network(model).eval()
     layers = [layer for layer in keras.layers if layer.trainable_weights]
-    weighted = [pair for pair in zip(model["layers"], network.layers, strict=True)]
+    weighted = zip(model["layers"], network.layers, strict=True)
     weighted = [(layer["type"], module) for layer, module in weighted if "rate" not in layer]
     for layer, (kind, module) in zip(layers, weighted, strict=True):
         weights = layer.get_weights()

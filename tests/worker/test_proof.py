@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from repro.results.records import Proof
+from repro.records import Proof
 from repro.runner.judge import unproven
 from repro.worker.attempt import load_backend
 from repro.worker.data import Batches

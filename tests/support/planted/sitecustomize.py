@@ -35,6 +35,10 @@ def plant_in_torch():
     def faulty_forward(self, *arguments):
         output, state = forward(self, *arguments)
         fault = PLANTED[seed[0]]
+        if fault == "length-7" and output.shape[1] >= 7:
+            os.abort()
+        if fault == "length-7" and output.shape[1] == 1:
+            sys.exit(3)  # another failure, which a shrink must not follow
         if fault == "nan":
             state = (state[0] * float("nan"), state[1])
         return (output * 1.01 if fault == "one-percent" else output), state

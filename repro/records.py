@@ -113,6 +113,11 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True):
         return self.outcome not in ("passed", "not-run")
 
     @property
+    def cut_short(self) -> bool:
+        """It passed as far as the time budget let it go."""
+        return self.outcome == "passed" and self.reason is not None
+
+    @property
     def fails_run(self) -> bool:
         return self.outcome != "passed" and self.excuse is None
 

@@ -1,0 +1,48 @@
+"""Write a case as a script that does the worker's computation, and needs nothing of ours."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+import msgspec
+
+from repro.cases.case import Case, Training
+from repro.cases.model import Dense, Recurrent
+from repro.errors import InputError
+from repro.worker.data import is_padded, pool_size
+from repro.worker.job import layers_with_inputs
+
+
+def script(case: Case, clean: Callable[[str], str] = str) -> str:
+    """`clean` removes user and host names from the case's id and variables."""
+    job = case.job
+    if not isinstance(job, Training):
+        raise InputError(f"{case.id} is a command, which is a script already")
+    if case.unsupported:
+        raise InputError(f"{case.id} cannot run: {case.unsupported}")
+    model, last = job.model, job.model.layers[-1]
+    assert isinstance(last, Dense)
+    described: dict[str, Any] = msgspec.to_builtins(job)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("repro.export"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    # The user's own text enters the script only through `ascii`, as a string literal.
+    environment.filters["literal"] = ascii
+    return environment.get_template(f"{job.framework}.py.jinja").render(
+        name=clean(case.id),
+        env={key: clean(value) for key, value in case.env.items()},
+        job=job,
+        model=model,
+        gpu=case.tier == "gpu",
+        layers=layers_with_inputs(described["model"]),
+        last_recurrent=max(i for i, each in enumerate(model.layers) if isinstance(each, Recurrent)),
+        outputs=last.units,
+        logits=last.activation == "linear",
+        masked=job.mask != "none",
+        padded=is_padded(described),
+        pool=pool_size(described["model"]),
+    )

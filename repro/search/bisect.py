@@ -1,0 +1,208 @@
+"""A bisect: its versions, what was recorded for them, and where that leaves the search."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from repro.errors import InputError, read_text, suggest
+from repro.results.run import Run
+from repro.search.belief import Answer, Belief, Tally, believe, best_answer, choose
+from repro.search.state import STATE_VERSION, load_state, save_state
+from repro.vocabulary import Signature
+
+MAX_VERSIONS = 500
+STATE_FILE = "bisect.json"
+# A version that only ever fails in other ways cannot be tested for this failure.
+_OTHERS_UNTIL_SKIP = 3
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    version: str
+    passed: int = 0
+    failed: int = 0  # with the failure being chased
+    other: int = 0  # failed in another way, or did not run
+    skipped: bool = False
+    note: str = ""
+    attempts: list[str] = []  # their ids, where they came from a run, so that none counts twice
+    adopted: bool = False  # this entry settled which failure is chased
+
+
+class Pending(msgspec.Struct, frozen=True):
+    """What an unattended search was doing, should it be killed."""
+
+    version: str
+    switches: int = 0
+    switched: bool = False  # the switch command came to its end
+    results: str | None = None
+
+
+class Bisect(msgspec.Struct, kw_only=True):
+    version: int = STATE_VERSION
+    versions: list[str]
+    find: Literal["bad", "fix"] = "bad"
+    confidence: float = 0.95
+    switch_cost: float = 10
+    chased: Signature | None = None
+    entries: list[Entry] = []
+    pending: Pending | None = None
+
+    @classmethod
+    def load(cls, folder: Path) -> "Bisect":
+        return load_state(folder / STATE_FILE, cls)
+
+    def save(self, folder: Path) -> None:
+        save_state(folder / STATE_FILE, self)
+
+    @property
+    def good_to_bad(self) -> list[str]:
+        """Looking for a fix is the same search, backwards."""
+        return self.versions[::-1] if self.find == "fix" else self.versions
+
+    def known(self, version: str) -> str:
+        for each in self.versions:
+            if each.lower() == version.strip().lower():
+                return each
+        raise InputError(f"{version!r} is not in the list; {suggest(version, self.versions)}")
+
+    def totals(self) -> dict[str, Counter[str]]:
+        totals: dict[str, Counter[str]] = {version: Counter() for version in self.good_to_bad}
+        for entry in self.entries:
+            total = totals[entry.version]
+            total.update(passed=entry.passed, failed=entry.failed, other=entry.other)
+            if entry.passed or entry.failed:
+                total["skipped"] = total["streak"] = 0
+            else:
+                total["streak"] += entry.other
+            if entry.skipped or total["streak"] >= _OTHERS_UNTIL_SKIP:
+                total["skipped"] = 1
+        return totals
+
+    def belief(self) -> Belief:
+        totals = self.totals().values()
+        return believe([Tally(t["passed"], t["failed"], bool(t["skipped"])) for t in totals])
+
+    def record_run(self, version: str, run: Run) -> Entry:
+        counted = {attempt for entry in self.entries for attempt in entry.attempts}
+        attempts = [a for a in run.attempts if a.ran and a.id not in counted]
+        if not attempts and any(attempt.ran for attempt in run.attempts):
+            raise InputError(f"{run.name} has been recorded already")
+        failures = [a for a in attempts if a.failed and a.excuse != "expected"]
+        adopted = self.chased is None and bool(failures)
+        if adopted:
+            if version != self.good_to_bad[-1]:
+                raise InputError(
+                    f"it is not yet known which failure to chase: record a failing run of "
+                    f"{self.good_to_bad[-1]} first, or start with --like RUN or --cause"
+                )
+            self.chased = commonest_failure(run)
+        failed = sum(bool(self.chased and self.chased.matches(a.signature)) for a in failures)
+        # Passes of cases that never show the failure say nothing, but they do so for every
+        # version alike, and the rate is inferred.
+        passed = sum(attempt.outcome == "passed" for attempt in attempts)
+        entry = Entry(
+            version=version,
+            passed=passed,
+            failed=failed,
+            other=len(attempts) - passed - failed if attempts else 1,
+            note=run.name,
+            attempts=[attempt.id for attempt in attempts],
+            adopted=adopted,
+        )
+        self.entries.append(entry)
+        return entry
+
+    def undo(self, number: int | None) -> Entry:
+        if not 1 <= (number := number or len(self.entries)) <= len(self.entries):
+            raise InputError(f"there is no entry {number}; `repro bisect status` lists them")
+        entry = self.entries.pop(number - 1)
+        if entry.adopted and not any(each.attempts and each.failed for each in self.entries):
+            self.chased = None
+        return entry
+
+
+class Standing(msgspec.Struct, kw_only=True):
+    done: bool
+    message: str
+    version: str | None = None  # to test next
+    attempts: int | None = None
+    first_bad: str | None = None
+    first_good: str | None = None  # when looking for a fix
+    range: list[str] = []  # where skipped versions leave several candidates
+    confidence: float
+
+
+def standing(search: Bisect) -> Standing:
+    belief, order = search.belief(), search.good_to_bad
+    answer = best_answer(belief)
+    if answer.confidence >= search.confidence:
+        return _conclusion(search, answer)
+    current = order.index(search.entries[-1].version) if search.entries else None
+    # The bad end shows which failure to chase, so it goes first unless that is known.
+    unsettled = search.chased is None and not any(tally.failed for tally in belief.tallies)
+    only = len(order) - 1 if unsettled and not belief.tallies[-1].skipped else None
+    index, attempts = choose(belief, current, search.switch_cost, only)
+    verb = "stay on" if index == current else "install"
+    return Standing(
+        done=False,
+        message=f"{verb} {order[index]} and make {attempts} attempt{'s' * (attempts > 1)}",
+        version=order[index],
+        attempts=attempts,
+        confidence=answer.confidence,
+    )
+
+
+def culprit(search: Bisect, index: int) -> str | None:
+    """The version to name if the first bad one, in search order, has this index."""
+    if not 0 < index < len(search.versions):
+        return None
+    return search.good_to_bad[index - (search.find == "fix")]
+
+
+def _conclusion(search: Bisect, answer: Answer) -> Standing:
+    order, sure = search.good_to_bad, f"{int(answer.confidence * 1000) / 10:g}% sure"
+    names = {culprit(search, index) for index in range(answer.low, answer.high + 1)}
+    candidates = [version for version in search.versions if version in names]
+    result = Standing(done=True, message="", confidence=answer.confidence)
+    what = "first good" if search.find == "fix" else "first bad"
+    if answer.high == 0:
+        result.message = f"no culprit: the good end, {order[0]}, fails too"
+    elif answer.low == len(order):
+        result.message = f"no culprit: the bad end, {order[-1]}, does not fail ({sure})"
+    elif len(names) > 1:
+        result.range = candidates
+        ends = ", or none: an end of the list could not be tested" if None in names else ""
+        result.message = f"the {what} version is one of {', '.join(candidates)}{ends} ({sure})"
+    else:
+        setattr(result, what.replace(" ", "_"), candidates[0])
+        result.message = f"the {what} version is {candidates[0]} ({sure})"
+    return result
+
+
+def commonest_failure(run: Run) -> Signature:
+    seen = Counter(a.signature for a in run.attempts if a.failed and a.excuse != "expected")
+    if not seen:
+        raise InputError(f"{run.name} has no failure to chase")
+    return seen.most_common(1)[0][0]
+
+
+def read_versions(path: Path) -> list[str]:
+    versions: list[str] = []
+    lines = [line.partition("#")[0].strip() for line in read_text(path).splitlines()]
+    if sum(map(bool, lines)) > MAX_VERSIONS:
+        raise InputError(f"{path}: more than the limit of {MAX_VERSIONS} versions")
+    numbered = sum(any(map(str.isdigit, line)) for line in lines)
+    for number, line in enumerate(lines, 1):
+        heading = not versions and numbered > 1 and not any(map(str.isdigit, line))
+        if line and (heading or len(line.split()) > 1 or line.endswith(":")):
+            raise InputError(
+                f"{path}: line {number}, {line!r}, looks like a title or a remark; "
+                "put # before it, and one version on each line"
+            )
+        if line.lower() in map(str.lower, versions):
+            raise InputError(f"{path}: line {number} repeats {line!r}")
+        versions += filter(None, [line])
+    if len(versions) < 2:
+        raise InputError(f"{path}: needs two versions or more, one a line")
+    return versions

@@ -1,0 +1,152 @@
+"""Bisect with nobody watching. Every step is saved first, so a reboot may come at any moment."""
+
+import os
+import re
+import secrets
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from repro.cases.case import Limits
+from repro.diagnosis.environment import interpreter_for, survey
+from repro.errors import InputError, ReproError
+from repro.gpu.devices import machine
+from repro.isolation.process import spawn
+from repro.isolation.progress import CommandProgress
+from repro.isolation.supervisor import supervise
+from repro.results.run import find_runs, load_run
+from repro.search.bisect import Bisect, Entry, Pending, Standing, standing
+from repro.vocabulary import FRAMEWORKS, Framework
+
+# A switch command exits with this to say that a reboot is on its way.
+REBOOTING = 75
+_MAX_SWITCHES = 2
+
+
+class RebootPendingError(ReproError):
+    exit_code = REBOOTING
+
+
+@dataclass(frozen=True)
+class Unattended:
+    folder: Path
+    switch: Sequence[str]
+    loaded: Callable[[], set[str]]  # the versions in use, asked of a fresh process
+    run_options: Sequence[str]
+    say: Callable[[str], None]
+
+    def search(self, search: Bisect) -> Standing:
+        while True:
+            self._collect(search)
+            now = standing(search)
+            if not now.version:
+                return now
+            self.say(now.message)
+            if self._switch_to(now.version, search):
+                self._attempt(now.version, now.attempts or 1, search)
+
+    def _switch_to(self, version: str, search: Bisect) -> bool:
+        pending = search.pending
+        switches = pending.switches if pending and pending.version == version else 0
+        # A switch that was cut off may have left half an install that reports the new version.
+        cut_off = switches > 0 and not (pending and pending.switched)
+        if not cut_off and self._is_loaded(version, search):
+            return True
+        problem = "it is still not loaded after a restart"
+        if switches < _MAX_SWITCHES:
+            search.pending = Pending(version, switches + 1)
+            search.save(self.folder)
+            code = self._call_switch(version)
+            if code in (0, REBOOTING):
+                search.pending = Pending(version, switches + 1, switched=True)
+                search.save(self.folder)
+            if code == REBOOTING:
+                raise RebootPendingError("waiting for the reboot; run this command again after it")
+            if code == 0 and self._is_loaded(version, search):
+                return True
+            found = ", ".join(sorted(self.loaded())) or "nothing"
+            problem = f"the switch command exited {code}" if code else f"{found} is loaded instead"
+        elif self._is_loaded(version, search):  # the command reboots before it can exit
+            return True
+        self.say(f"skipping {version}: {problem}")
+        search.entries.append(Entry(version=version, skipped=True, note=problem))
+        search.pending = None
+        search.save(self.folder)
+        return False
+
+    def _call_switch(self, version: str) -> int:
+        command = [part.replace("{version}", version) for part in self.switch]
+        command += [version] * (command == list(self.switch))
+        try:
+            code = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode
+        except OSError as error:
+            raise InputError(f"--switch: cannot start {command[0]!r}: {error.strerror}") from None
+        if code < 0:  # as at a shutdown, which is no verdict on the version
+            raise RebootPendingError("the switch command was killed; run this command again")
+        return code
+
+    def _is_loaded(self, version: str, search: Bisect) -> bool:
+        loaded = self.loaded()
+        for each in loaded:
+            alike = [known for known in search.versions if same_version(known, each)]
+            if len(alike) > 1:
+                raise InputError(f"{each} is loaded, which could be {' or '.join(alike)}; keep one")
+        return bool(loaded) and all(same_version(version, each) for each in loaded)
+
+    def _attempt(self, version: str, attempts: int, search: Bisect) -> None:
+        results = f"runs/{len(search.entries) + 1:03}-{secrets.token_hex(2)}"
+        search.pending = Pending(version, results=results)
+        search.save(self.folder)
+        # A new interpreter, so that nothing loaded before the switch is in it.
+        command = [sys.executable, "-m", "repro", "run", "-q", *self.run_options]
+        command += [f"--repeat={attempts}", f"--results={self.folder / results}"]
+        command += ["--no-check"] * (not search.chased or search.chased.outcome != "wrong-result")
+        progress = CommandProgress(None)
+        no_limits = Limits(total=float("inf"), startup=None, stall=None, check=0)
+        code = supervise(spawn(command, os.environ, has_events=False), progress, no_limits).code
+        if code == 2:
+            raise RebootPendingError("the run was interrupted; run this command again")
+        if code not in (0, 1) or not find_runs(self.folder / results):
+            said = progress.output.kept().decode(errors="replace").strip()
+            raise InputError(f"the cases could not be run (exit {code}):\n{said[-2000:]}")
+
+    def _collect(self, search: Bisect) -> None:
+        """Count the last round, however it ended."""
+        if not (search.pending and search.pending.results):
+            return
+        for folders in find_runs(self.folder / search.pending.results):
+            run = load_run(folders)
+            if not search.chased:  # our own death must not become the failure to chase
+                run.attempts = [attempt for attempt in run.attempts if attempt.outcome != "lost"]
+            if any(attempt.ran for attempt in run.attempts):
+                entry = search.record_run(search.pending.version, run)
+                self.say(f"  {entry.passed} passed, {entry.failed} failed, {entry.other} other")
+            elif any(problem.startswith("GPU") for problem in run.problems):
+                search.entries.append(Entry(version=search.pending.version, other=1, note=run.name))
+        search.pending = None
+        search.save(self.folder)
+
+
+def same_version(wanted: str, loaded: str) -> bool:
+    """One may be more exact than the other: 8.9.7.29 is 8.9.7, and 2.4.0+cu121 is 2.4."""
+    ours, theirs = (
+        [part.lstrip("0") for part in re.split(r"[.+]", text.lower().removeprefix("v"))]
+        for text in (wanted, loaded)
+    )
+    return all(a == b for a, b in zip(ours, theirs, strict=False))
+
+
+def loaded_versions(
+    component: str, pythons: Mapping[Framework, str], only: Framework | None
+) -> set[str]:
+    if component == "driver":
+        machine.cache_clear()
+        return {machine().driver or ""} - {""}
+    found = set()
+    for framework in [only] if only else FRAMEWORKS:
+        if component in ("cudnn", framework):
+            environment = survey(framework, interpreter_for(framework, pythons), deep=True)
+            found.add(environment.cudnn_version if component == "cudnn" else environment.version)
+    return set(filter(None, found))

@@ -1,0 +1,181 @@
+import io
+import textwrap
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from repro.diagnosis import logtext
+from repro.diagnosis.diagnose import diagnose
+from repro.diagnosis.shapes import Shape
+from repro.diagnosis.signatures import causes, signatures
+from repro.errors import InputError
+from repro.vocabulary import Cause
+
+MODES = "with model config: [rnn_mode, rnn_input_mode, rnn_direction_mode]: {}, 0, 0 , "
+SIZES = "[num_layers, input_size, num_units, dir_count, "
+OLD_CONFIG = f"Failed to call ThenRnnForward {MODES.format(2)}{SIZES}seq_length, batch_size]: [1, 300, 512, 1, 5521, 128]"  # noqa: E501
+NEW_CONFIG = f"Failed to call DoRnnBackward {MODES.format(3)}{SIZES}max_seq_length, batch_size, cell_num_units]: [2, 6, 8, 2, 12, 256, 0] "  # noqa: E501
+RETRY = (
+    "W bfc_allocator.cc:1] Allocator (GPU_0_bfc) ran out of memory trying to allocate 2.1GiB with "
+    "freed_by_count=0. The caller indicates that this is not a failure, but may mean more."
+)
+MESSAGES = {
+    "launch-failure": [
+        "failed to query event: CUDA_ERROR_LAUNCH_FAILED",
+        "RuntimeError: cuda runtime error (4) : unspecified launch failure at THC.cpp:1",
+        "CUDNN_STATUS_INTERNAL_ERROR\nCUDA error 719",
+        "failed to allocate 8G from device: CUDA_ERROR_OUT_OF_MEMORY\ncudaErrorLaunchFailure",
+    ],
+    "illegal-access": [
+        "torch.AcceleratorError: CUDA error: an illegal memory access was encountered",
+        "jaxlib.xla_extension.XlaRuntimeError: INTERNAL: CUDA_ERROR_ILLEGAL_ADDRESS",
+        "NVRM: Xid (PCI:0000:3b:00): 13, Graphics Exception\nNVRM: Xid (PCI:0000:3b:00): 43, pid=1",
+    ],
+    "device-assert": [
+        "Indexing.cu:9: block: [1,0,0], thread: [9,0,0] Assertion `i < n` failed.\n"
+        "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"
+    ],
+    "watchdog": ["CUDA error: the launch timed out and was terminated", "Xid (0000:01:00): 8, x"],
+    "out-of-memory": [
+        f"Allocator (GPU_0_bfc) ran out of memory trying to allocate 6.7GiB\n{OLD_CONFIG}",
+        "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes.",
+        "RuntimeError: cuda runtime error (2) : out of memory at THCStorage.cu:58",
+        "failed to allocate 8G: CUDA_ERROR_OUT_OF_MEMORY\nCould not create cudnn handle",
+        "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "<unknown cudnn status: 4004>",
+    ],
+    "cudnn-internal": ["cuDNN error: CUDNN_STATUS_MAPPING_ERROR", "cudnn status: 4000"],
+    "cudnn-execution": ["CUDNN_STATUS_EXECUTION_FAILED_CUBLAS", "<unknown cudnn status: 5003>"],
+    "cudnn-bad-param": ["CUDNN_STATUS_BAD_PARAM_NULL_POINTER", "CuDNNError: cuDNN error 3."],
+    "cudnn-not-supported": ["CUDNN_STATUS_NOT_SUPPORTED_SHAPE", "cuDNN failure 9: x"],
+    "cudnn-init": [
+        "Could not create cudnn handle: CUDNN_STATUS_INTERNAL_ERROR",
+        "XlaRuntimeError: FAILED_PRECONDITION: DNN library initialization failed.",
+    ],
+    "library-mismatch": [
+        "<unknown cudnn status: 14>",
+        "<unknown cudnn status: 1002>",
+        "Loaded runtime CuDNN library: 9.1.0 but\nFail to find the dnn implementation.",
+        "ImportError: libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1",
+    ],
+    "driver-mismatch": [
+        "CUDA driver version is insufficient for CUDA runtime version",
+        "Error 803: system has unsupported display driver / cuda driver combination",
+    ],
+    "missing-library": [
+        "Could not locate zlibwapi.dll. Please make sure it is in your library path!",
+        "Unable to load any of {libcudnn_adv.so.9.1.0, libcudnn_adv.so}\nAborted (core dumped)",
+        "ImportError: libcudnn.so.9: cannot open shared object file: No such file or directory",
+        "Could not load dynamic library 'libcudnn.so.8'\nNo OpKernel was registered to support Op 'CudnnRNN'",  # noqa: E501
+        "exit code -1073741515",
+    ],
+    "unsupported-gpu": ["CUDA_ERROR_NO_BINARY_FOR_GPU", "CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH"],
+    "mask-rejected": ["You are passing a RNN mask that does not correspond to right-padded rows"],
+    "fallback": [
+        "WARNING:tensorflow:Layer lstm will not use cuDNN kernels since it cannot",
+        "ValueError: use_cudnn=True was specified, but cuDNN is not supported for this layer",
+    ],
+    "gpu-lost": ["unspecified launch failure\nNVRM: Xid (PCI:0000:01:00): 79, pid=1, GPU has"],
+    "hardware": ["CUDA_ERROR_ECC_UNCORRECTABLE", "NVRM: Xid (PCI:0000:01:00): 48, DBE"],
+    "native-crash": [
+        "Process finished with exit code -1073741819",
+        "returned non-zero exit status 3221226505.",
+        "Could not load dynamic library 'libcudnn.so.8'\nFatal Python error: Segmentation fault",
+        "Process completed with exit code 139.",
+    ],
+    "unknown": [
+        OLD_CONFIG,
+        "Layer lstm will not use cuDNN kernels\nValueError: shapes differ",
+        "<unknown cudnn status: 140>",
+        "Epoch 1/5\nKilled",
+        "ERROR: the job could not go on",
+        "exit code 1",
+    ],
+    "none": [
+        "",
+        RETRY,
+        "10/10 - loss: 0.719 - mean_absolute_error: 0.31 - val_error: 1e-3\nexit code 0",
+        "E0000 00:00:1.2 77 cuda_dnn.cc:8310] Unable to register cuDNN factory: Attempting to",
+        "Could not load dynamic library 'libnvinfer.so.7'; dlerror: libnvinfer.so.7: cannot open",
+        "cudnnCreate returned CUDNN_STATUS_SUCCESS\n12 passed, 0 failed",
+        "Loaded cuDNN version 8907\nstep 3221225477123",
+    ],
+}
+SAMPLES = [(cause, text) for cause, texts in MESSAGES.items() for text in texts]
+
+
+def explain(text):
+    data = text if isinstance(text, bytes) else text.encode()
+    return diagnose(logtext.read_chunks(io.BytesIO(data), "log"))
+
+
+@pytest.mark.parametrize(("cause", "text"), SAMPLES, ids=lambda value: value[:40])
+def test_each_kind_of_message(cause, text):
+    diagnosis = explain(text)
+    assert diagnosis.cause == cause
+    assert bool(diagnosis.evidence) == (cause != "none")
+
+
+def test_every_cause_is_covered_and_every_signature_has_a_source():
+    assert set(MESSAGES) == set(causes()) == set(Cause.__args__)
+    assert all(signature.source for signature, _ in signatures())
+
+
+WORDY = [(c, t) for c, t in SAMPLES if c not in ("none", "unknown") and "xid" not in t.lower()]
+WORDY = [(c, t) for c, t in WORDY if not any(map(str.isdigit, t[-12:]))] + [("none", RETRY)]
+
+
+@settings(max_examples=300, derandomize=True, database=None, deadline=None)
+@given(
+    st.sampled_from(WORDY),
+    st.integers(40, 120),
+    st.booleans(),
+    st.sampled_from(["", "2026-01-02T03:04:05.6789012Z ", "[2026-01-02T03:04:05.678Z] "]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_logs_as_people_save_them(sample, width, mid_word, stamp, newline):
+    cause, text = sample
+    lines = ["1/9 [=>...]\r2/9 [==>..]"]
+    for line in text.splitlines():
+        cut = [line[at : at + width] for at in range(0, len(line), width)]
+        lines += cut if mid_word else textwrap.wrap(line, width)
+    saved = "\ufeff" + newline.join(f"{stamp}\x1b[1;31m{line}\x1b[0m" for line in lines)
+    assert explain(saved).cause == cause
+
+
+@pytest.mark.parametrize("filler", range(4000, 12_001, 199))
+def test_a_message_may_straddle_chunks(monkeypatch, filler):
+    monkeypatch.setattr(logtext, "CHUNK_BYTES", 6000)
+    padding = ("step ok\n" * 2000)[:filler] + "\n"
+    assert explain(padding + textwrap.fill(RETRY, 40) + "\n" + padding).cause == "none"
+    found = explain(padding + textwrap.fill(OLD_CONFIG + " unspecified launch failure", 30))
+    assert (found.cause, found.shape[0].batch_size) == ("launch-failure", 128)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf_16_is_named_and_never_healthy(encoding):
+    with pytest.raises(InputError, match="UTF-16"):
+        explain("CUDA_ERROR_LAUNCH_FAILED".encode(encoding))
+
+
+def test_both_forms_of_the_model_config():
+    assert explain(OLD_CONFIG).shape[0] == Shape("lstm", 1, 300, 512, 1, 5521, 128)
+    assert explain(NEW_CONFIG).shape[0] == Shape("gru", 2, 6, 8, 2, 12, 256)
+    assert explain(OLD_CONFIG[:-3]).shape is None
+
+
+def test_explain_shows_why_length_fills_the_card(project):
+    out = project.repro("explain", "-", stdin=OLD_CONFIG)
+    assert "6.7 GiB that cuDNN keeps" in out
+    assert "sequence length, not the parameter count" in out
+
+
+def test_a_written_matrix_runs_as_it_is(project):
+    (project.folder / "crash.log").write_text(NEW_CONFIG)
+    assert project.json("explain", "crash.log", "--write-matrix=m.toml")["shape"]["cell"] == "gru"
+    assert "from-log-torch-b256-u8-t12-s200-gpu" in project.run("--collect-only", tier="gpu")
+    assert "1 passed" in project.run("--framework=torch")
+    project.repro("explain", "crash.log", "--write-matrix=m.toml", code=4)
+    project.repro("explain", "missing.log", code=4)
+    assert project.stderr == "error: missing.log: No such file or directory\n"
