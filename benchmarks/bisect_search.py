@@ -1,4 +1,4 @@
-"""Simulated searches over 32 versions: `python benchmarks/bisect_search.py [SEARCHES]`.
+"""Simulated searches over 32 versions: `python -m benchmarks.bisect_search [SEARCHES]`.
 
 The first bad version is uniform. The base chance of failure is log-uniform over the given range,
 times 0.3 to 1 for each bad version. Cost = 10 x switches + attempts, and a round always makes

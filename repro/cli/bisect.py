@@ -36,7 +36,8 @@ def start(
     """Start a search."""
     from repro.cases.validation import convert
     from repro.results.run import load_latest
-    from repro.search.bisect import STATE_FILE, Bisect, commonest_failure, read_versions
+    from repro.search.bisect import STATE_FILE, Bisect, commonest_failure
+    from repro.search.versions import read_versions
     from repro.vocabulary import Signature
 
     if not (0.5 < confidence < 1 and 0 <= switch_cost < 1e9):

@@ -96,6 +96,13 @@ def _loading(environment: Environment, machine: Machine) -> Iterator[Finding]:
         found = diagnose([environment.cudnn_error.encode()], at_least="missing-library")
         fix = "install the CUDA build in a fresh environment (`tox -e tensorflow,torch`)"
         yield Finding(found.cause, f"cuDNN does not load: {environment.cudnn_error}", fix)
+    if environment.cudnn_off_path:
+        yield Finding(
+            "fallback",
+            "this release does not find the cuDNN wheel by itself, and would not use a GPU",
+            f"add {environment.wheel_folder}/lib and its siblings to LD_LIBRARY_PATH",
+            "fault" if machine.gpus else "warning",
+        )
     for part, status in environment.cudnn_statuses.items():
         if status:
             cause = diagnose([b"cudnn status %d\n" % status], at_least="unknown").cause

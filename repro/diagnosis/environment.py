@@ -32,6 +32,7 @@ class Environment(msgspec.Struct, frozen=True, kw_only=True):
     architectures: list[str] = []
     cudnn_number: int | None = None
     cudnn_error: str | None = None
+    cudnn_off_path: bool = False  # the wheel is there, but the framework does not find it
     cudnn_files: list[str] = []
     cudnn_neighbours: list[str] | None = None
     cudnn_statuses: dict[str, int] = {}

@@ -12,7 +12,7 @@ from repro.results.verdict import Verdict, status
 from repro.wording import duration, labelled, size
 
 _VERBS = {
-    "error": "failed",
+    "error": "ended in an error",
     "incomplete": "stopped short",
     "wrong-result": "gave a wrong result",
     "leaked": "leaked memory",
@@ -42,7 +42,7 @@ def details(attempt: Attempt) -> list[tuple[str, str]]:
     cause = causes()[attempt.cause]
     known = attempt.cause != "unknown"
     rows = [
-        ("outcome", attempt.outcome + (f": {attempt.reason}" if attempt.reason else "")),
+        ("outcome", f"{attempt.outcome}: {attempt.reason}" if attempt.reason else ""),
         (
             "cause",
             f"{attempt.cause}: {cause.meaning}" + f" ({attempt.confidence} confidence)" * known,

@@ -1,7 +1,8 @@
 """Bisect's reasoning: a probability for each version, and what to try next. Pure functions.
 
 Versions before the first bad one never show the failure. Each bad one shows it with a chance
-of its own: an unknown base rate that all share, times an unknown factor.
+of its own: an unknown base rate that all share, times an unknown factor. The ends are not
+taken on trust: that the good one fails, or the bad one does not, starts as likely as any version.
 """
 
 from collections.abc import Sequence
@@ -17,8 +18,6 @@ Array = NDArray[np.float64]
 _BASES = np.geomspace(0.005, 1, 22)
 _FACTORS = np.linspace(0.33, 0.97, 6)
 _RATES = _BASES[:, None] * _FACTORS
-# The prior of each of the two surprises: the good end fails, or the bad end does not.
-_SURPRISE = 0.01
 _HORIZONS = np.unique(np.geomspace(1, 1500, 16).round())
 # Looking one step ahead undervalues staying put. These were tuned in benchmarks/bisect_search.py.
 _SWITCH_WEIGHT = 1.3
@@ -62,7 +61,6 @@ def believe(tallies: Sequence[Tally]) -> Belief:
     count = len(tallies)
     log_joint = np.zeros((count + 1, len(_BASES)))
     log_joint[:count] = np.cumsum(if_bad[::-1], axis=0)[::-1]
-    log_joint[[0, count]] += np.log(_SURPRISE * (count - 1))
     first_failure = next((i for i, tally in enumerate(tallies) if tally.failed), count)
     log_joint[first_failure + 1 :] = -np.inf
     joint = np.exp(log_joint - log_joint.max())

@@ -6,13 +6,15 @@ from typing import Literal
 
 import msgspec
 
-from repro.errors import InputError, read_text, suggest
+from repro.errors import InputError, suggest
+from repro.records import Attempt
 from repro.results.run import Run
+from repro.results.verdict import listed
 from repro.search.belief import Answer, Belief, Tally, believe, best_answer, choose
 from repro.search.state import STATE_VERSION, load_state, save_state
+from repro.search.versions import same_version
 from repro.vocabulary import Signature
 
-MAX_VERSIONS = 500
 STATE_FILE = "bisect.json"
 # A version that only ever fails in other ways cannot be tested for this failure.
 _OTHERS_UNTIL_SKIP = 3
@@ -26,6 +28,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     skipped: bool = False
     note: str = ""
     attempts: list[str] = []  # their ids, where they came from a run, so that none counts twice
+    cases: list[str] = []  # those that showed the failure
     adopted: bool = False  # this entry settled which failure is chased
 
 
@@ -86,10 +89,12 @@ class Bisect(msgspec.Struct, kw_only=True):
     def record_run(self, version: str, run: Run) -> Entry:
         counted = {attempt for entry in self.entries for attempt in entry.attempts}
         attempts = [a for a in run.attempts if a.ran and a.id not in counted]
-        if not attempts and any(attempt.ran for attempt in run.attempts):
-            raise InputError(f"{run.name} has been recorded already")
+        if not attempts:
+            raise InputError(f"{run.name} has no attempts that are not recorded already")
+        self._require_stack(version, attempts, run.name)
         failures = [a for a in attempts if a.failed and a.excuse != "expected"]
-        adopted = self.chased is None and bool(failures)
+        # A lost attempt may be our own death, so only --like makes that the failure to chase.
+        adopted = self.chased is None and any(a.outcome != "lost" for a in failures)
         if adopted:
             if version != self.good_to_bad[-1]:
                 raise InputError(
@@ -97,27 +102,38 @@ class Bisect(msgspec.Struct, kw_only=True):
                     f"{self.good_to_bad[-1]} first, or start with --like RUN or --cause"
                 )
             self.chased = commonest_failure(run)
-        failed = sum(bool(self.chased and self.chased.matches(a.signature)) for a in failures)
-        # Passes of cases that never show the failure say nothing, but they do so for every
-        # version alike, and the rate is inferred.
-        passed = sum(attempt.outcome == "passed" for attempt in attempts)
+        shown = [a.case for a in failures if self.chased and self.chased.matches(a.signature)]
+        # The pass of a case that has never shown the failure does not clear a version.
+        telling = {*shown, *(case for entry in self.entries for case in entry.cases)}
+        passed = sum(a.outcome == "passed" and (a.case in telling or not telling) for a in attempts)
+        if not (passed or failures):
+            raise InputError(f"{run.name} has none of the failing cases: {listed(sorted(telling))}")
         entry = Entry(
             version=version,
             passed=passed,
-            failed=failed,
-            other=len(attempts) - passed - failed if attempts else 1,
+            failed=len(shown),
+            other=len(failures) - len(shown),
             note=run.name,
             attempts=[attempt.id for attempt in attempts],
+            cases=sorted(set(shown)),
             adopted=adopted,
         )
         self.entries.append(entry)
         return entry
 
+    def _require_stack(self, version: str, attempts: list[Attempt], name: str) -> None:
+        """Refuse a run that plainly ran on another version of the list."""
+        for stack in {attempt.stack for attempt in attempts}:
+            parts = [stack.driver, stack.cudnn, (stack.framework or "").rpartition(" ")[2]]
+            found = [v for v in self.versions for part in parts if part and same_version(v, part)]
+            if found and version not in found:
+                raise InputError(f"{name} ran on {found[0]}, not on {version}")
+
     def undo(self, number: int | None) -> Entry:
         if not 1 <= (number := number or len(self.entries)) <= len(self.entries):
             raise InputError(f"there is no entry {number}; `repro bisect status` lists them")
         entry = self.entries.pop(number - 1)
-        if entry.adopted and not any(each.attempts and each.failed for each in self.entries):
+        if entry.adopted and not any(each.cases for each in self.entries):
             self.chased = None
         return entry
 
@@ -184,25 +200,4 @@ def commonest_failure(run: Run) -> Signature:
     seen = Counter(a.signature for a in run.attempts if a.failed and a.excuse != "expected")
     if not seen:
         raise InputError(f"{run.name} has no failure to chase")
-    return seen.most_common(1)[0][0]
-
-
-def read_versions(path: Path) -> list[str]:
-    versions: list[str] = []
-    lines = [line.partition("#")[0].strip() for line in read_text(path).splitlines()]
-    if sum(map(bool, lines)) > MAX_VERSIONS:
-        raise InputError(f"{path}: more than the limit of {MAX_VERSIONS} versions")
-    numbered = sum(any(map(str.isdigit, line)) for line in lines)
-    for number, line in enumerate(lines, 1):
-        heading = not versions and numbered > 1 and not any(map(str.isdigit, line))
-        if line and (heading or len(line.split()) > 1 or line.endswith(":")):
-            raise InputError(
-                f"{path}: line {number}, {line!r}, looks like a title or a remark; "
-                "put # before it, and one version on each line"
-            )
-        if line.lower() in map(str.lower, versions):
-            raise InputError(f"{path}: line {number} repeats {line!r}")
-        versions += filter(None, [line])
-    if len(versions) < 2:
-        raise InputError(f"{path}: needs two versions or more, one a line")
-    return versions
+    return max(seen, key=lambda signature: (signature.outcome != "lost", seen[signature]))

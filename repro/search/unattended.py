@@ -1,7 +1,6 @@
 """Bisect with nobody watching. Every step is saved first, so a reboot may come at any moment."""
 
 import os
-import re
 import secrets
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from repro.isolation.progress import CommandProgress
 from repro.isolation.supervisor import supervise
 from repro.results.run import find_runs, load_run
 from repro.search.bisect import Bisect, Entry, Pending, Standing, standing
+from repro.search.versions import same_version
 from repro.vocabulary import FRAMEWORKS, Framework
 
 # A switch command exits with this to say that a reboot is on its way.
@@ -118,8 +118,6 @@ class Unattended:
             return
         for folders in find_runs(self.folder / search.pending.results):
             run = load_run(folders)
-            if not search.chased:  # our own death must not become the failure to chase
-                run.attempts = [attempt for attempt in run.attempts if attempt.outcome != "lost"]
             if any(attempt.ran for attempt in run.attempts):
                 entry = search.record_run(search.pending.version, run)
                 self.say(f"  {entry.passed} passed, {entry.failed} failed, {entry.other} other")
@@ -127,15 +125,6 @@ class Unattended:
                 search.entries.append(Entry(version=search.pending.version, other=1, note=run.name))
         search.pending = None
         search.save(self.folder)
-
-
-def same_version(wanted: str, loaded: str) -> bool:
-    """One may be more exact than the other: 8.9.7.29 is 8.9.7, and 2.4.0+cu121 is 2.4."""
-    ours, theirs = (
-        [part.lstrip("0") for part in re.split(r"[.+]", text.lower().removeprefix("v"))]
-        for text in (wanted, loaded)
-    )
-    return all(a == b for a, b in zip(ours, theirs, strict=False))
 
 
 def loaded_versions(

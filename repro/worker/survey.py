@@ -38,13 +38,12 @@ def main(framework: str, depth: str) -> None:
         matches = filter(None, map(_PACKAGE.fullmatch, os.listdir(folder)))
         packages.update((match[1].lower().replace("_", "-"), match[2]) for match in matches)
     spec = importlib.util.find_spec(framework)
-    wheel_folders = [os.path.join(folder, "nvidia", "cudnn") for folder in sys.path]
     events.send(
         python=platform.python_version(),
         packages=packages,
         # A mere folder of that name is no install, but a package that lost its files is one.
         installed=bool(spec and spec.origin not in (None, "namespace")) or framework in packages,
-        wheel_folder=next(filter(os.path.isdir, wheel_folders), None),
+        wheel_folder=_wheel_folder(),
     )
     if depth == "deep":
         (_load_torch if framework == "torch" else _load_tensorflow)(events)
@@ -89,7 +88,19 @@ def _load_tensorflow(events: Events) -> None:
         try:
             tf.load_op_library(name)
         except (tf.errors.OpError, RuntimeError) as error:
-            events.send(cudnn_error=str(error))
+            # TensorFlow 2.16.1 does not look where its own extra installs cuDNN. That copy is
+            # still worth checking, since the cure is to put it on the path.
+            in_wheel = os.path.join(_wheel_folder() or "", "lib", name)
+            if "cannot open" in str(error) and os.path.isabs(in_wheel) and os.path.exists(in_wheel):
+                events.send(cudnn_off_path=True)
+                ctypes.CDLL(in_wheel)
+            else:
+                events.send(cudnn_error=str(error))
+
+
+def _wheel_folder() -> str | None:
+    folders = [os.path.join(folder, "nvidia", "cudnn") for folder in sys.path]
+    return next(filter(os.path.isdir, folders), None)
 
 
 def _check_cudnn(events: Events) -> None:

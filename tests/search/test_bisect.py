@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.bisect_search import simulate
 from repro.errors import InputError
-from repro.search.bisect import Bisect, Entry, read_versions, standing
-from repro.search.unattended import same_version
+from repro.search.bisect import Bisect, Entry, standing
+from repro.search.versions import read_versions, same_version
 from tests.support.jobs import case
 from tests.support.project import python, wait_for
 from tests.support.runs import CRASH, attempt, write_run
@@ -37,6 +37,11 @@ def test_a_wrong_end_names_no_culprit(fails, message):
     result = search(lambda _: fails)
     assert result.first_bad is None
     assert message in result.message
+
+
+def test_two_versions_still_need_evidence():
+    assert not standing(Bisect(versions=["1", "2"])).done
+    assert not standing(Bisect(versions=["1", "2"], entries=[Entry(version="2", failed=9)])).done
 
 
 def test_a_version_that_cannot_be_tested_widens_the_answer():
@@ -112,6 +117,12 @@ def test_only_the_chased_failure_counts_from_a_run(started):
     started.repro("bisect", "record", "450.99", "--run", bad)
     started.repro("bisect", "record", "431.86", "--run", noisy)
     started.repro("bisect", "record", "431.86", "--run", noisy, code=4)
+    easy = case(name="easy", command=["x"])
+    for wrong in ([easy], [attempt(easy.id)]), ([job], [attempt(job.id, "431.60")]):
+        started.repro(
+            "bisect", "record", "441.66", "--run", write_run(started.folder, *wrong), code=4
+        )
+    assert "ran on 431.60, not on 441.66" in started.stderr
     rows = started.json("bisect", "status")["versions"]
     counts = [(row["passed"], row["failed"], row["other"]) for row in rows]
     assert (counts[1], counts[5]) == ((1, 0, 1), (1, 1, 0))

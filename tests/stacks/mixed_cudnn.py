@@ -16,6 +16,8 @@ def doctor(title):
     report = json.loads(subprocess.run([*command, "--json"], stdout=subprocess.PIPE).stdout)
     assert report["environments"]["tensorflow"]["cudnn"] == "8.9.7"
     findings = [each for each in report["findings"] if each["message"].startswith("tensorflow")]
+    # TensorFlow 2.16.1 finds no cuDNN wheel by itself, which has a finding of its own.
+    findings = [each for each in findings if each["cause"] != "fallback"]
     print(
         f"{title}:",
         *[f"{f['cause']}: {f['message']}" for f in findings] or ["no finding"],

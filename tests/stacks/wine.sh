@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Run by `tox -e wine`.
 set -euo pipefail
-folder=$1
+# One level down, or Windows Python would take the tox environment for its own.
+folder=$1/wine
+mkdir -p "$folder"
 shift
 export WINEPREFIX=$folder/prefix WINEDEBUG=-all
 # NumPy needs the real C runtime, and a crash must not wait for a debugger.
@@ -9,6 +11,7 @@ export WINEDLLOVERRIDES='ucrtbase=n,b;winedbg.exe=d'
 
 if [ ! -e "$folder/ready" ]; then
     micromamba create -q -y -p "$folder/windows" --platform win-64 -c conda-forge python=3.11
+    rm -rf "$folder/windows/lib"  # micromamba's, which to Windows is the same folder as Lib
     python -m pip install -q --target "$folder/windows/Lib/site-packages" --only-binary=:all: \
         --platform win_amd64 --python-version 3.11 . colorama hypothesis
     rm -r "$folder/windows/Lib/site-packages/repro"  # the checkout is what is tested

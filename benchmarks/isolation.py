@@ -1,0 +1,58 @@
+"""24 small cases, whole pytest run: `python -m benchmarks.isolation [gpu]`.
+
+`pip install pytest-isolated` adds that plugin's column.
+"""
+
+import importlib.util
+import subprocess
+import sys
+
+from benchmarks.common import project, timed
+
+TIER = sys.argv[1] if sys.argv[1:] else "cpu"
+# The same worker code, called from an ordinary test.
+PLAIN = f"""
+import pytest
+from unittest.mock import Mock
+from repro.cases.matrix import load_matrix
+from repro.runner.launcher import worker_job
+from repro.worker import attempt
+from repro.worker.progress import Progress
+
+CASES = load_matrix("m.toml", ["{TIER}"])
+
+@pytest.mark.parametrize("number", [
+    pytest.param(n, marks=[pytest.mark.isolated(group=str(n))] * ISOLATED) for n in range(24)
+])
+def test_case(number):
+    job = worker_job(CASES[number])
+    backend = attempt.load_backend(job["framework"])
+    backend.configure(job)
+    attempt._train(backend, job, Progress(Mock(), job))
+"""
+
+
+def plain(folder, isolated):
+    (folder.folder / "test_plain.py").write_text(PLAIN.replace("ISOLATED", str(isolated)))
+    command = [sys.executable, "-m", "pytest", "-q", "test_plain.py"]
+    subprocess.run(command, cwd=folder.folder, env=folder.env, check=True, capture_output=True)
+
+
+def compare(framework):
+    with project() as folder:
+        small = {"model": "rmsprop-120", "framework": framework, "steps": 3, "validation_steps": 0}
+        folder.matrix(small | {"seed": list(range(24)), "check": False})
+        ways = {
+            "spawn": lambda: folder.run("--isolation=spawn", tier=TIER),
+            "fork": lambda: folder.run("--isolation=fork", tier=TIER),
+            "no isolation": lambda: plain(folder, False),
+        }
+        if importlib.util.find_spec("pytest_isolated"):
+            ways["pytest-isolated"] = lambda: plain(folder, True)
+        seconds = {name: timed(way) for name, way in ways.items()}
+    for name, each in seconds.items():
+        print(f"{framework}, {name}: {each:.1f} s, {seconds['spawn'] / each:.2f}x", flush=True)
+
+
+compare("torch")
+compare("tensorflow")

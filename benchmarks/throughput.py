@@ -1,0 +1,41 @@
+"""Steady steps a second against a bare script: `python -m benchmarks.throughput [gpu]`.
+
+The bare script is the exported one, with a clock in place of its printing. Rounds alternate,
+and each gives its median step.
+"""
+
+import statistics
+import subprocess
+import sys
+
+from benchmarks.common import project
+from repro.cases.matrix import load_matrix
+from repro.diagnosis.environment import interpreter_for
+from repro.export.script import script
+
+TIER = sys.argv[1] if sys.argv[1:] else "cpu"
+CLOCK = """
+import atexit, statistics, sys, time
+times = []
+def print(*_, **__): times.append(time.perf_counter())
+steps = lambda: [b - a for a, b in zip(times[30:], times[31:])]
+atexit.register(lambda: sys.stdout.write(str(statistics.median(steps()))))
+"""
+
+
+def compare(framework):
+    with project() as folder:
+        folder.matrix({"model": "lstm-256", "framework": framework, "steps": 300, "check": False})
+        (case,) = load_matrix(str(folder.folder / "m.toml"), [TIER])
+        command = [interpreter_for(framework, {}), "-c", CLOCK + script(case)]
+        ratios = []
+        for _ in range(7):
+            folder.run(tier=TIER)
+            bare = subprocess.run(command, env=folder.env, capture_output=True, check=True).stdout
+            ratios.append(float(bare) / folder.attempts()[0]["step_seconds"])
+    spread = f"{min(ratios):.0%} to {max(ratios):.0%}"
+    print(f"{framework}: {statistics.median(ratios):.1%} of the bare script (rounds: {spread})")
+
+
+compare("torch")
+compare("tensorflow")
