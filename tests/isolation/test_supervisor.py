@@ -15,6 +15,7 @@ from repro.isolation import output
 from repro.isolation.process import spawn
 from repro.isolation.progress import CommandProgress, Progress
 from repro.isolation.supervisor import Clocks, supervise
+from repro.results.run import load_latest
 from tests.support.project import ROOT, SUPPORT, faulty, python, wait_for
 
 WINDOWS = sys.platform == "win32"
@@ -88,11 +89,11 @@ def test_a_windows_run_names_the_status(project):
     hang = faulty("native-hang", stall_timeout=1)
     project.matrix(python("overrun", status), faulty("flood", "20"), hang, faulty("grandchild"))
     project.run(code=1)
-    overrun, flood, hung, passed = project.attempts()
-    assert (overrun["outcome"], overrun["cause"]) == ("crashed", "native-crash")
-    assert overrun["ending"] == "0xC0000409 STATUS_STACK_BUFFER_OVERRUN"
-    assert "last words" in flood["tail"]
-    assert (hung["outcome"], passed["outcome"]) == ("hung", "passed")
+    overrun, flood, hung, passed = load_latest(project.folder / "results").attempts
+    assert (overrun.outcome, overrun.cause) == ("crashed", "native-crash")
+    assert overrun.ending == "0xC0000409 STATUS_STACK_BUFFER_OVERRUN"
+    assert "last words" in flood.tail
+    assert (hung.outcome, passed.outcome) == ("hung", "passed")
 
 
 @pytest.mark.skipif(not WINDOWS, reason="elsewhere a signal asks for the stacks")
