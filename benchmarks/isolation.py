@@ -17,7 +17,7 @@ from unittest.mock import Mock
 from repro.cases.matrix import load_matrix
 from repro.runner.launcher import worker_job
 from repro.worker import attempt
-from repro.worker.progress import Progress
+from repro.worker.reporter import Reporter
 
 CASES = load_matrix("m.toml", ["{TIER}"])
 
@@ -28,7 +28,7 @@ def test_case(number):
     job = worker_job(CASES[number])
     backend = attempt.load_backend(job["framework"])
     backend.configure(job)
-    attempt._train(backend, job, Progress(Mock(), job))
+    attempt._train(backend, job, Reporter(Mock(), job))
 """
 
 

@@ -68,22 +68,21 @@ def steps(folder):
         folder.finish(process, 0)
         stored = sum(file.stat().st_size for file in folder.folder.glob(f"{count}/**/*.*"))
         worker = folder.attempts(str(count))[0]["memory_bytes"]
-        print(
-            f"{count:,} steps: pytest {peak / 1e6:.0f} MB, worker {worker / 1e6:.0f} MB, {stored:,} bytes stored"
-        )
+        memory = f"pytest {peak / 1e6:.0f} MB, worker {worker / 1e6:.0f} MB"
+        print(f"{count:,} steps: {memory}, {stored:,} bytes stored")
 
 
 def check(_):
     """The CPU's part of checking embedding-5521 at batch 128: the data and the reference."""
-    from repro.worker.check import Sample, seeded_weights
+    from repro.worker.check import Inputs, seeded_weights
     from repro.worker.reference import reference
 
     described, random = job(model="embedding-5521", framework="torch"), np.random.RandomState(0)
     layer, began = described["model"]["layers"][1], time.process_time()
-    weights, sample = seeded_weights(layer, 300, random), Sample(described, layer, 300, random)
-    lengths = sample.mask[sample.rows].sum(1)
+    weights, inputs = seeded_weights(layer, 300, random), Inputs(described, layer, 300, random)
+    lengths = inputs.mask[inputs.rows].sum(1)
     wall = timed(
-        lambda: reference(layer, weights, sample.x[sample.rows], lengths, sample.cotangent)
+        lambda: reference(layer, weights, inputs.x[inputs.rows], lengths, inputs.cotangent)
     )
     print(f"check: {time.process_time() - began:.0f} s of CPU, the reference in {wall:.0f} s")
 
@@ -92,9 +91,7 @@ def compare(_):
     from tests.results.test_statistics import simulate
 
     false, tenfold, slower = simulate(1000)
-    print(
-        f"compare: false verdict {false:.1%}, tenfold rate found {tenfold:.1%}, half speed {slower:.1%}"
-    )
+    print(f"compare: false {false:.1%}; found: tenfold rate {tenfold:.1%}, half speed {slower:.1%}")
 
 
 for part in (start, history, explain, steps, check, compare):

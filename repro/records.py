@@ -1,6 +1,6 @@
 """What a journal holds. Users store these: add fields with defaults, and never change one."""
 
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -62,7 +62,7 @@ class Proof(msgspec.Struct, frozen=True):
     backward: int
 
 
-class Sample(NamedTuple):
+class Sample(msgspec.Struct, frozen=True, array_like=True, gc=False):
     step: int
     seconds: float
     host_bytes: int | None
@@ -70,7 +70,7 @@ class Sample(NamedTuple):
     card_bytes: int | None  # by NVML, when the attempt has the card to itself
 
 
-class Attempt(msgspec.Struct, frozen=True, kw_only=True):
+class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     id: str
     case: str
     host: str | None = None  # set where every host runs every case

@@ -29,16 +29,9 @@ def compare(
 
     after = load_latest(new)
     before = history.last_good(old, after) if last_good else load_latest(old)
-    earlier = (
-        [
-            f
-            for f in history.earlier_runs(before, old if last_good else None)
-            if f[0] not in after.folders
-        ]
-        if pool
-        else []
-    )
-    known = comparing.known_failures([before, *map(load_run, earlier[-pool:])])
+    earlier = history.earlier_runs(before, old if last_good else None) if pool else []
+    pooled = [folders for folders in earlier if folders[0] not in after.folders][-pool:]
+    known = comparing.known_failures([before, *map(load_run, pooled)])
     result = comparing.compare(before, after, known)
     if html:
         html.write_text(pages.comparison_html(before, after, result), encoding="utf-8")

@@ -8,28 +8,28 @@ import typer
 
 from repro.cli.common import CaseId, FromRun, Json, Matrix, Pythons, print_json
 
+State = Annotated[Path, typer.Option(metavar="DIR", help="Run again to resume.")]
+DEFAULT = Path("shrink")
+
 
 def shrink(
     case_id: CaseId = None,
     run: FromRun = None,
     matrix: Matrix = None,
-    state: Annotated[Path, typer.Option(metavar="DIR", help="Run again to resume.")] = Path(
-        "shrink"
-    ),
+    state: State = DEFAULT,
     budget: Annotated[str, typer.Option(metavar="TIME", help="Such as 20m or 8h.")] = "1h",
     python: Pythons = None,
     as_json: Json = False,
 ) -> None:
     """Make a failing case as small as it can be. Exits 1 if it does not fail."""
     from repro.results import text
-    from repro.runner.settings import RunnerSettings, parse_pythons
+    from repro.runner.settings import RunnerSettings, command_line, parse_pythons
     from repro.search.selection import select
-    from repro.search.shrinking import shrink_case
+    from repro.search.shrink import shrink_case
     from repro.wording import counted, parse_duration
 
     case, attempts = select(case_id, run, matrix)
     chased = next((attempt.signature for attempt in attempts if attempt.failed), None)
-    rerun = ["repro", "run", f"--matrix={state / 'smallest.toml'}"]
     settings = RunnerSettings(pythons=parse_pythons(python or []))
     result = shrink_case(
         case, chased, state, settings, parse_duration(budget), lambda m: print(m, file=sys.stderr)
@@ -44,7 +44,8 @@ def shrink(
             *text.aligned([[axis, f"{was:,}", "->", f"{now:,}"] for axis, was, now in rows]),
             sep="\n",
         )
-        print(f"run it: {' '.join(rerun)} -m {case.tier}")
+        rerun = ["repro", "run", "-m", case.tier, f"--matrix={result.matrix}"]
+        print("run it:", command_line(rerun + [f"--python={choice}" for choice in python or []]))
     else:
         print(f"{case.id} did not fail in {counted(result.attempts, 'attempt')}")
     if not result.finished:

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from repro.cases.case import Case
 from repro.records import Attempt
 from repro.results import text
-from repro.results.pages import render
 from repro.results.rates import ASSUMPTION, exposure
+from repro.results.rendering import render
 
 _HOME = re.compile(
     r"((?:/home|/Users|[A-Za-z]:(?:\\+|/)Users)[\\/]+)([^\\/\n\"']+?)(?=[\\/\"'\n]|$)"
@@ -27,6 +27,7 @@ def bug_report(case: Case, attempts: Sequence[Attempt], bisect: str | None, scri
     failures = {attempt.signature: attempt for attempt in attempts if attempt.failed}
     return render(
         "bug_report.md",
+        "repro.export",
         case=clean(case.id),
         script=script,
         stacks=sorted({clean(str(attempt.stack)) for attempt in attempts if attempt.ran}),

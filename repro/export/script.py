@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import jinja2
 import msgspec
 
 from repro.cases.case import Case, Training
 from repro.cases.model import Dense, Recurrent
 from repro.errors import InputError
+from repro.results.rendering import render
 from repro.worker.data import is_padded, pool_size
 from repro.worker.job import layers_with_inputs
 
@@ -23,16 +23,9 @@ def script(case: Case, clean: Callable[[str], str] = str) -> str:
     model, last = job.model, job.model.layers[-1]
     assert isinstance(last, Dense)
     described: dict[str, Any] = msgspec.to_builtins(job)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("repro.export"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    # The user's own text enters the script only through `ascii`, as a string literal.
-    environment.filters["literal"] = ascii
-    return environment.get_template(f"{job.framework}.py.jinja").render(
+    return render(
+        f"{job.framework}.py.jinja",
+        "repro.export",
         name=clean(case.id),
         env={key: clean(value) for key, value in case.env.items()},
         job=job,

@@ -1,7 +1,9 @@
 """The runs beside a run, read one at a time so that a year of them fits in memory."""
 
 import contextlib
+from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -11,7 +13,7 @@ from repro.records import Attempt, Ended
 from repro.results.rates import Exposure, exposure
 from repro.results.reader import read_records
 from repro.results.run import Run, find_runs, load_run
-from repro.results.verdict import STATUSES, status, verdict
+from repro.results.verdict import STATUSES, conclude, status, verdict
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,6 @@ class Night:
     name: str
     started: float
     headline: str
-    passed: bool
     drivers: str
     statuses: dict[str, str]  # the worst of each model and framework
 
@@ -55,7 +56,7 @@ def read_history(run: Run, results: Path | None = None) -> History:
 
     for folders in earlier_runs(run, results):
         try:
-            add(load_run(folders))
+            add(load_run(folders, samples=False))
         except InputError as error:  # an old run's damage must not hide tonight's result
             history.unreadable.append(f"left out of the history: {error}")
     add(run)
@@ -63,19 +64,20 @@ def read_history(run: Run, results: Path | None = None) -> History:
 
 
 def _night(run: Run, groups: dict[str, list[Attempt]]) -> Night:
-    statuses: dict[str, str] = {}
+    rows = defaultdict(list)
     for attempts in groups.values():
         case = run.cases[attempts[0].case]
-        row = f"{case.name} {case.framework or ''}".strip()
-        statuses[row] = min(status(attempts), statuses.get(row, "left out"), key=STATUSES.index)
-    result = verdict(run)
+        rows[case.name, case.framework].append(status(attempts))
+    _, headline = conclude(run, chain(*rows.values()))
     return Night(
         name=run.name,
         started=run.header.started,
-        headline=result.headline,
-        passed=result.exit_code == 0,
+        headline=headline,
         drivers=", ".join(sorted({a.stack.driver for a in run.attempts if a.stack.driver})),
-        statuses=statuses,
+        statuses={
+            f"{name} {framework or ''}".strip(): min(set(statuses), key=STATUSES.index)
+            for (name, framework), statuses in rows.items()
+        },
     )
 
 

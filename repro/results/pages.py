@@ -1,20 +1,18 @@
 """Runs and comparisons as JSON, HTML and Markdown."""
 
-import re
 from collections import Counter, defaultdict
-from datetime import UTC, datetime
 from typing import Any
 
-import jinja2
 import msgspec
 
 from repro.cases.case import Training
 from repro.records import JOURNAL_VERSION, Attempt
-from repro.results import plots, text
+from repro.results import plots
 from repro.results.compare import REGRESSIONS, Comparison
 from repro.results.history import History
 from repro.results.patterns import patterns
 from repro.results.rates import ASSUMPTION, Exposure, exposure, upper_bound
+from repro.results.rendering import render
 from repro.results.run import Run
 from repro.results.verdict import STATUSES, status, verdict
 
@@ -67,20 +65,6 @@ def comparison_markdown(old: Run, new: Run, comparison: Comparison) -> str:
     return render("comparison.md", old=old, new=new, result=comparison)
 
 
-def render(template: str, **context: object) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("repro.results"),
-        autoescape=template.endswith(".html"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {"md": _markdown_text, "code": _markdown_code, "day": _day}
-    environment.globals |= {"text": text}
-    return environment.get_template(template).render(context)
-
-
 def _report(run: Run, history: History) -> dict[str, Any]:
     groups = run.by_key()
     failures = {key: own for key, own in groups.items() if any(a.failed for a in own)}
@@ -124,17 +108,3 @@ def _cell(cases: list[list[Attempt]]) -> dict[str, Any]:
         "first": cases[statuses.index(worst)][0].key,
         "title": "\n".join(f"{own[0].key}: {status(own)}" for own in cases[:20]),
     }
-
-
-def _markdown_text(value: object) -> str:
-    line = " ".join(str(value).split())
-    return re.sub(r"([\\`*_\[\]<>|&~#$!]|^[-+])", r"\\\1", line)
-
-
-def _markdown_code(value: object) -> str:
-    """An indented block, which no content can close."""
-    return "\n".join(f"    {line}" for line in str(value).splitlines())
-
-
-def _day(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M UTC")

@@ -1,6 +1,8 @@
 """Read a run's folder."""
 
 import contextlib
+import re
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -13,10 +15,17 @@ from repro.records import JOURNAL_VERSION, Attempt, Checkpoint, Opened, Record
 
 JOURNAL = "journal.jsonl"
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+# Samples are most of the cost of reading a run, and a history has no use for them.
+_SAMPLES = re.compile(rb',"samples":\[[^"]*\]')
 
 
 class _Versioned(msgspec.Struct):
     version: int
+
+
+def require_version(path: Path, data: bytes, newest: int) -> None:
+    if (version := msgspec.json.decode(data, type=_Versioned).version) > newest:
+        raise InputError(f"{path}: format version {version} needs a newer cudnn-rnn-repro")
 
 
 def read_header(folder: Path) -> Opened | None:
@@ -27,8 +36,7 @@ def read_header(folder: Path) -> Opened | None:
             line = journal.readline()
         if not line.endswith(b"\n"):
             return None
-        if (version := msgspec.json.decode(line, type=_Versioned).version) > JOURNAL_VERSION:
-            raise InputError(f"{path}: format version {version} needs a newer cudnn-rnn-repro")
+        require_version(path, line, JOURNAL_VERSION)
         return msgspec.json.decode(line, type=Opened)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
@@ -36,22 +44,30 @@ def read_header(folder: Path) -> Opened | None:
         raise InputError(f"{path}: line 1 is damaged: {error}") from None
 
 
-def read_records(folder: Path) -> tuple[list[Record], int]:
+def read_records(folder: Path, *, samples: bool = True) -> tuple[list[Record], int]:
     """The records, and how many bytes they take. Only the last line may be torn."""
     records, intact = [], 0
-    with (folder / JOURNAL).open("rb") as journal:
+    with (folder / JOURNAL).open("rb", buffering=2**18) as journal:
         for number, line in enumerate(journal, 1):
             if not line.endswith(b"\n"):
                 break
             try:
                 if line.strip():
-                    records.append(_DECODER.decode(line))
+                    records.append(_decode(line if samples else _SAMPLES.sub(b"", line)))
             except ValueError as error:
                 if journal.read().strip():
                     raise InputError(f"{journal.name}: line {number} is damaged: {error}") from None
                 break
             intact += len(line)
     return records, intact
+
+
+def _decode(line: bytes) -> Record:
+    return (_decode_plan if line.startswith(b'{"type":"planned"') else _DECODER.decode)(line)
+
+
+# Night after night plans the same cases, and validating them again would dominate a history.
+_decode_plan = lru_cache(maxsize=8)(_DECODER.decode)
 
 
 def checkpoint_path(folder: Path, attempt: Attempt) -> Path:

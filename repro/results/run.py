@@ -88,8 +88,8 @@ def load_latest(*paths: Path) -> Run:
     return load_run(runs[0])
 
 
-def load_run(folders: Sequence[Path]) -> Run:
-    run, *others = shards = [load_shard(folder) for folder in folders]
+def load_run(folders: Sequence[Path], *, samples: bool = True) -> Run:
+    run, *others = shards = [load_shard(folder, samples=samples) for folder in folders]
     for shard in others:
         run.folders += shard.folders
         run.cases |= shard.cases
@@ -104,9 +104,9 @@ def load_run(folders: Sequence[Path]) -> Run:
     return run
 
 
-def load_shard(folder: Path) -> Run:
+def load_shard(folder: Path, *, samples: bool = True) -> Run:
     """One folder by itself, whether or not there are other shards."""
-    header, *journal = read_records(folder)[0]
+    header, *journal = read_records(folder, samples=samples)[0]
     assert isinstance(header, Opened)
     run = Run([folder], header)
     attempts: dict[str, Attempt] = {}
@@ -137,7 +137,7 @@ def load_shard(folder: Path) -> Run:
                 stopped = record.stopped or ""
     for attempt in attempts.values():
         attempt = as_lost(folder, attempt) if attempt.id in unended else attempt
-        run.attempts.append(replace(attempt, log=attempt.log and f"{folder / attempt.log}"))
+        run.attempts.append(replace(attempt, log=attempt.log and f"{folder}/{attempt.log}"))
     if stopped:
         run.problems.append(f"the run stopped early: {stopped}")
     recorded = run.by_key()

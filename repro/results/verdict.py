@@ -1,7 +1,7 @@
 """Is this stack safe, as far as this run can tell?"""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from repro.records import Attempt
@@ -21,29 +21,35 @@ class Verdict:
 
 
 def status(attempts: Sequence[Attempt]) -> str:
-    """One word for a case."""
-    if any(attempt.failed and attempt.fails_run for attempt in attempts):
-        return "failed"
-    if any(attempt.fails_run for attempt in attempts):
-        return "not run"
-    if any(attempt.failed for attempt in attempts):
-        return "failed as expected"
-    return "passed" if any(attempt.ran for attempt in attempts) else "left out"
+    """One word for a case: that of its worst attempt."""
+    return STATUSES[min(map(_rank, attempts))]
+
+
+def _rank(attempt: Attempt) -> int:
+    if attempt.outcome == "passed":
+        return STATUSES.index("passed")
+    if attempt.ran:
+        return STATUSES.index("failed as expected" if attempt.excuse else "failed")
+    return STATUSES.index("left out" if attempt.excuse else "not run")
 
 
 def verdict(run: Run) -> Verdict:
-    counts = Counter(map(status, run.by_key().values()))
+    code, headline = conclude(run, map(status, run.by_key().values()))
+    return Verdict(code, headline, [*dict.fromkeys(run.problems), *_unrun(run)], _caveats(run))
+
+
+def conclude(run: Run, statuses: Iterable[str]) -> tuple[int, str]:
+    """The exit code and the headline, from each case's status."""
+    counts = Counter(statuses)
     tally = ", ".join(f"{counts[word]:,} {word}" for word in STATUSES if counts[word])
     on_gpu = any(a.ran and run.cases[a.case].tier == "gpu" for a in run.attempts)
     scope = "" if on_gpu else " No GPU was tested."
     if counts["failed"] or counts["not run"] or run.problems:
-        code, headline = 1, f"FAILED: {tally or 'no case ran'}.{scope}"
-    elif counts["passed"] or counts["failed as expected"]:
-        code, headline = 0, f"PASSED{' on the GPU' if on_gpu else ''}: {tally}.{scope}"
-    else:
-        why = next((a.reason for a in run.attempts), "no case was selected")
-        code, headline = 5, f"NOTHING RAN: {why}. Check --matrix, -k and `repro doctor`."
-    return Verdict(code, headline, [*dict.fromkeys(run.problems), *_unrun(run)], _caveats(run))
+        return 1, f"FAILED: {tally or 'no case ran'}.{scope}"
+    if counts["passed"] or counts["failed as expected"]:
+        return 0, f"PASSED{' on the GPU' if on_gpu else ''}: {tally}.{scope}"
+    why = next((a.reason for a in run.attempts), "no case was selected")
+    return 5, f"NOTHING RAN: {why}. Check --matrix, -k and `repro doctor`."
 
 
 def _unrun(run: Run) -> list[str]:

@@ -169,4 +169,4 @@ def _thinned(samples: list[Sample]) -> list[Sample]:
         return []
     last, origin = samples[-1].step, samples[0].seconds
     kept = {-(-sample.step * _STORED_SAMPLES // last): sample for sample in samples}
-    return [s._replace(seconds=round(s.seconds - origin, 5)) for s in kept.values()]
+    return [replace(s, seconds=round(s.seconds - origin, 5)) for s in kept.values()]

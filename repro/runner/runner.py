@@ -19,6 +19,11 @@ from repro.runner.launcher import Launcher
 from repro.runner.settings import RunnerSettings, command_line
 
 _SAVE_INTERVAL = 0.2
+# Beside any other cause, an Xid is a second failure, which no known one excuses.
+_CAUSES_WITH_XIDS = {
+    *("gpu-lost", "hardware", "device-assert", "watchdog"),
+    *("illegal-access", "launch-failure", "native-crash", "unknown"),
+}
 
 
 class Runner:
@@ -109,6 +114,8 @@ class Runner:
 
     def _excused(self, attempt: Attempt, case: Case) -> Attempt:
         if not attempt.failed or attempt.outcome == "lost":
+            return attempt
+        if attempt.gpu and attempt.gpu.xids and attempt.cause not in _CAUSES_WITH_XIDS:
             return attempt
         if case.expect and case.expect.matches(attempt.signature):
             return replace(attempt, excuse="expected")

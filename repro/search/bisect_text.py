@@ -37,9 +37,8 @@ def describe(search: Bisect, *, entries: bool = True) -> str:
     ]
     lines = [*aligned(table), ""]
     if entries and search.entries:
-        lines += [f"{n}. {describe_entry(entry)}" for n, entry in enumerate(search.entries, 1)] + [
-            ""
-        ]
+        lines += [f"{n}. {describe_entry(entry)}" for n, entry in enumerate(search.entries, 1)]
+        lines.append("")
     if search.chased:
         lines.append(f"chasing {search.chased}")
     return "\n".join([*lines, standing(search).message])

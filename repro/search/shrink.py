@@ -1,90 +1,165 @@
-"""Make a failing case as small as it can be while it fails in the same way.
+"""Run a shrink for real: sizes become cases, and attempts come from the runner and its journal."""
 
-The search is deterministic, and asks only "does this fail?". So it resumes by starting over,
-with the attempts that were recorded answering first.
-"""
-
-import math
+import contextlib
+import time
+from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
 
-from repro.results.rates import upper_bound
+import msgspec
+import tomli_w
+from msgspec.structs import replace
 
-# The chance, at each size, of taking a failing case for a passing one.
-_MISS = 0.005
-_FIRST_ATTEMPTS = 60
-_MAX_REPEATS = 200
-
-
-class Size(NamedTuple):
-    """In the order of shrinking. Steps come last: a fault that strikes at random needs them."""
-
-    depth: int
-    seq_length: int
-    batch_size: int
-    units: int
-    steps: int
-
-
-# Makes one attempt. The step at which it failed in the chased way, or None if it did not.
-Oracle = Callable[[Size], int | None]
+from repro.cases.axes import with_depth, with_length, with_units
+from repro.cases.case import Case, Training
+from repro.cases.written import as_matrix
+from repro.errors import InputError, NothingToRunError
+from repro.records import JOURNAL_VERSION, Attempt, Opened, Planned
+from repro.results.journal import Journal
+from repro.results.run import find_runs, load_run
+from repro.runner.runner import Runner
+from repro.runner.settings import RunnerSettings
+from repro.search.shrinker import Shrinker, Size
+from repro.search.state import STATE_VERSION, exclusive, load_state, save_state
+from repro.vocabulary import Signature
 
 
-class Shrinker:
-    def __init__(self, size: Size, oracle: Oracle) -> None:
-        self.smallest = size
-        self.reproduced = False
-        self._oracle = oracle
-        self._passing: set[Size] = set()
-        self._failures = self._attempts = self._latest_step = 0  # at sizes known to fail
+class ShrinkState(msgspec.Struct, kw_only=True):
+    version: int = STATE_VERSION
+    case: Case
+    chased: Signature | None = None
 
-    def shrink(self) -> None:
-        """`smallest` is valid at every moment, so the oracle may raise to stop the search."""
-        self.reproduced = self._fails(self.smallest, _FIRST_ATTEMPTS)
-        if not self.reproduced:
-            return
-        for _ in range(4):  # to learn the rate
-            self._fails(self.smallest, self.repeats)
-        # Steps that no failure has needed only make every passing attempt slower.
-        enough = 2 * (self._latest_step + 1)
-        if enough < self.smallest.steps:
-            self._accepts("steps", enough)
-        before = None
-        while before != self.smallest:
-            before = self.smallest
-            for axis in Size._fields:
-                self._shrink_axis(axis)
 
-    @property
-    def repeats(self) -> int:
-        """Enough attempts to see the failure, at the lowest rate that the evidence allows."""
-        rate = 1 - upper_bound(self._attempts - self._failures, self._attempts)
-        needed = math.log(_MISS) / math.log1p(-min(max(rate, 1e-3), 0.9))
-        return min(math.ceil(needed), _MAX_REPEATS)
+class _OutOfTimeError(Exception):
+    pass
 
-    def _shrink_axis(self, axis: str) -> None:
-        """Many axes do not matter, and many are at their limit already, so the ends go first."""
-        value = getattr(self.smallest, axis)
-        if value == 1 or self._accepts(axis, 1) or not self._accepts(axis, value - 1):
-            return
-        passes = 1
-        while (fails := getattr(self.smallest, axis)) - passes > 1:
-            if not self._accepts(axis, middle := (passes + fails) // 2):
-                passes = middle
 
-    def _accepts(self, axis: str, value: int) -> bool:
-        size = self.smallest._replace(**{axis: value})
-        if size not in self._passing and self._fails(size, self.repeats):
-            self.smallest = size
-            return True
-        self._passing.add(size)
-        return False
+@dataclass(frozen=True)
+class Shrunk:
+    original: Size
+    smallest: Size
+    reproduced: bool
+    finished: bool
+    chased: Signature | None
+    attempts: int
+    matrix: Path | None
 
-    def _fails(self, size: Size, repeats: int) -> bool:
-        for attempts in range(1, repeats + 1):
-            if (step := self._oracle(size)) is not None:
-                self._failures += 1
-                self._attempts += attempts
-                self._latest_step = max(self._latest_step, step)
-                return True
-        return False
+
+def size_of(job: Training) -> Size:
+    model = job.model
+    units = max(layer.units for layer in model.recurrent)
+    return Size(model.depth, model.seq_length, model.batch_size, units, model.steps)
+
+
+def resized(case: Case, size: Size) -> Case:
+    job = case.job
+    assert isinstance(job, Training)
+    model = job.model if size.depth == job.model.depth else with_depth(job.model, size.depth)
+    model = with_units(with_length(model, size.seq_length), size.units)
+    model = replace(model, batch_size=size.batch_size, steps=size.steps)
+    label = "d{}-t{}-b{}-u{}-s{}".format(*size)
+    case_id = f"{case.name}-{job.framework}-{label}-{case.tier}"
+    return replace(case, id=case_id, job=replace(job, model=model), expect=None, reported=False)
+
+
+def shrink_case(
+    case: Case,
+    chased: Signature | None,
+    folder: Path,
+    settings: RunnerSettings,
+    seconds: float,
+    say: Callable[[str], None],
+) -> Shrunk:
+    if not isinstance(case.job, Training):
+        raise InputError(f"{case.id} is a command, which has no sizes to shrink")
+    folder.mkdir(parents=True, exist_ok=True)
+    with exclusive(folder):
+        path = folder / "shrink.json"
+        state = (
+            load_state(path, ShrinkState)
+            if path.exists()
+            else ShrinkState(case=case, chased=chased)
+        )
+        if state.case.fingerprint != case.fingerprint:
+            raise InputError(f"{folder} holds the shrink of {state.case.id}; give another --state")
+        save_state(path, state)
+        with contextlib.closing(_Oracle(state, path, settings, seconds, say)) as oracle:
+            shrinker = Shrinker(size_of(case.job), oracle)
+            finished = False
+            with contextlib.suppress(_OutOfTimeError):
+                shrinker.shrink()
+                finished = True
+        matrix = folder / "smallest.toml" if shrinker.reproduced else None
+        if matrix:
+            smallest = resized(case, shrinker.smallest)
+            matrix.write_text(tomli_w.dumps(as_matrix(smallest)), encoding="utf-8")
+    return Shrunk(
+        size_of(case.job),
+        shrinker.smallest,
+        shrinker.reproduced,
+        finished,
+        state.chased,
+        oracle.asked,
+        matrix,
+    )
+
+
+class _Oracle:
+    def __init__(
+        self,
+        state: ShrinkState,
+        path: Path,
+        settings: RunnerSettings,
+        seconds: float,
+        say: Callable[[str], None],
+    ) -> None:
+        self.asked = 0
+        self._state, self._path, self._say = state, path, say
+        self._deadline = time.monotonic() + seconds
+        self._recorded: dict[str, deque[Attempt]] = defaultdict(deque)
+        chases_lost = state.chased and state.chased.outcome == "lost"
+        for folders in find_runs(path.parent / "runs"):
+            for attempt in load_run(folders).attempts:
+                usable = attempt.ran and not attempt.cut_short
+                if usable and (attempt.outcome != "lost" or chases_lost):
+                    self._recorded[attempt.case].append(attempt)
+        header = Opened(version=JOURNAL_VERSION, started=time.time(), matrix="shrink", digest="")
+        self._journal = Journal.create(path.parent / "runs", header)
+        self._runner = Runner(settings, self._journal)
+        self._planned: set[str] = set()
+
+    def __call__(self, size: Size) -> int | None:
+        state, case = self._state, resized(self._state.case, size)
+        recorded = self._recorded[case.id]
+        attempt = recorded.popleft() if recorded else self._attempt(case)
+        self.asked += 1
+        if state.chased is None and attempt.failed:
+            state.chased = attempt.signature
+            save_state(self._path, state)
+            self._say(f"chasing {state.chased}")
+        failed = attempt.failed and state.chased and state.chased.matches(attempt.signature)
+        return attempt.steps if failed else None
+
+    def _attempt(self, case: Case) -> Attempt:
+        if time.monotonic() >= self._deadline:
+            raise _OutOfTimeError
+        chased = self._state.chased
+        # The check costs time and cannot show a crash.
+        if chased and chased.phase != "check":
+            case = case.without_check()
+        if case.id not in self._planned:
+            self._planned.add(case.id)
+            self._journal.append(Planned([case]))
+            self._say(f"trying {case.id}")
+        with self._runner.host.seat(case) as seat:
+            attempt = self._runner.attempt(case, seat, max(0.0, self._deadline - time.monotonic()))
+        if not attempt.ran:
+            raise NothingToRunError(f"{case.id} did not run: {attempt.reason}")
+        if attempt.cut_short:
+            raise _OutOfTimeError
+        return attempt
+
+    def close(self) -> None:
+        self._runner.close()
+        self._journal.close(interrupted=True)

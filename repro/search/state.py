@@ -11,20 +11,16 @@ from filelock import FileLock, Timeout
 
 from repro.errors import InputError
 from repro.results.journal import sync_folder
+from repro.results.reader import require_version
 
 T = TypeVar("T")
 STATE_VERSION = 1
 
 
-class _Versioned(msgspec.Struct):
-    version: int
-
-
 def load_state(path: Path, kind: type[T]) -> T:
     try:
         data = path.read_bytes()
-        if (version := msgspec.json.decode(data, type=_Versioned).version) > STATE_VERSION:
-            raise InputError(f"{path}: format version {version} needs a newer cudnn-rnn-repro")
+        require_version(path, data, STATE_VERSION)
         return msgspec.json.decode(data, type=kind)
     except FileNotFoundError:
         raise InputError(f"{path.parent}: no search has been started here") from None

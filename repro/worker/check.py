@@ -28,7 +28,7 @@ TOLERANCES = {
 }
 
 
-class Sample:
+class Inputs:
     """A full batch of input, and a cotangent at every time step for a few of its rows."""
 
     def __init__(self, job: Json, layer: Json, width: int, random: np.random.RandomState) -> None:
@@ -78,9 +78,9 @@ def _check_layer(
     backend: Any, job: Json, layer: Json, width: int, random: np.random.RandomState, name: str
 ) -> Iterator[tuple[str, float]]:
     weights = seeded_weights(layer, width, random)
-    sample = Sample(job, layer, width, random)
-    rows, mask = sample.rows, sample.mask[sample.rows]
-    expected = reference(layer, weights, sample.x[rows], mask.sum(1), sample.cotangent)
+    inputs = Inputs(job, layer, width, random)
+    rows, mask = inputs.rows, inputs.mask[inputs.rows]
+    expected = reference(layer, weights, inputs.x[rows], mask.sum(1), inputs.cotangent)
     np.copyto(expected[0], 0, where=~mask[:, :, None])
     # Rounding can put a value on the other side of relu's kink, which rightly changes gradients.
     smooth = layer["activation"] != "relu"
@@ -89,31 +89,31 @@ def _check_layer(
     for precision in ["float32"] * (job["precision"] == "tf32") + [job["precision"]]:
         backend.allow_tf32(precision == "tf32")
         twin = backend.Twin(job, {**layer, "dropout": 0.0}, weights)
-        first = _run(twin, job, sample)
+        first = _run(twin, job, inputs)
         got = (first[0][rows], first[1], first[2])
         where = f"{name} differs from the float64 reference in {precision}"
         yield from _compare(got, expected, precision, where, rows, rows, gradients=smooth)
 
     if layer["dropout"]:
         twin = backend.Twin(job, layer, weights)
-        first = _run(twin, job, sample)
-    every_row = list(range(len(sample.x)))
+        first = _run(twin, job, inputs)
+    every_row = list(range(len(inputs.x)))
     for repeat in range(2, job["check_repeats"] + 1):
         where = f"{name} differs between runs 1 and {repeat} of the same input"
         for kind, error in _compare(
-            _run(twin, job, sample), first, precision, where, every_row, rows, gradients=True
+            _run(twin, job, inputs), first, precision, where, every_row, rows, gradients=True
         ):
             yield "repeated " + kind, error
 
 
-def _run(twin: Any, job: Json, sample: Sample) -> Answer:
-    output, dx, gradients = twin.run(sample)
+def _run(twin: Any, job: Json, inputs: Inputs) -> Answer:
+    output, dx, gradients = twin.run(inputs)
     proof = twin.proof
     through_cudnn = min(proof["forward"], proof["backward"]) >= proof["calls"]
     if job["tier"] == "gpu" and job["cudnn"] and not through_cudnn:
         raise Stop("fallback", "the check did not run through cuDNN")
-    if sample.lengths is not None:
-        output = np.where(sample.mask[:, :, None], output, 0)  # frameworks pad differently
+    if inputs.lengths is not None:
+        output = np.where(inputs.mask[:, :, None], output, 0)  # frameworks pad differently
     return output, dx, gradients
 
 

@@ -12,10 +12,10 @@ from .job import GATES, Stop, directions, has_logits, recurrent_layers
 from .tensorflow_proof import CudnnTrace
 
 if TYPE_CHECKING:
-    from .check import Sample
+    from .check import Inputs
     from .data import Batches
     from .job import Array, Json, Weights
-    from .progress import Progress
+    from .reporter import Reporter
 
 keras = tf.keras
 KERAS_3 = hasattr(keras, "ops")
@@ -123,8 +123,8 @@ def _loss(model: Json) -> Any:
 
 
 class Trainer:
-    def __init__(self, job: Json, batches: Batches, progress: Progress) -> None:
-        self._job, self._batches, self._progress = job, batches, progress
+    def __init__(self, job: Json, batches: Batches, reporter: Reporter) -> None:
+        self._job, self._batches, self._reporter = job, batches, reporter
         self.network = network = build(job)
         calls = sum(map(directions, recurrent_layers(job["model"])))
         self.trace = CudnnTrace(job, calls, KERAS_3)
@@ -163,20 +163,20 @@ class Trainer:
         return tf.data.Dataset.from_generator(generate, types, shapes).prefetch(4)
 
     def _train_step(self, iterator: Any) -> Json:
-        if self._progress.steps:
+        if self._reporter.steps:
             self._logs = self._train_function(iterator)
         else:
             with self.trace.first_call():
                 self._logs = self._train_function(iterator)
                 first_loss = self.mean_loss()
-            self._progress.send(proof=self.trace.proof(self.network), first_loss=first_loss)
-        self._progress.step(self.mean_loss() if self._job["read_loss"] else None)
+            self._reporter.send(proof=self.trace.proof(self.network), first_loss=first_loss)
+        self._reporter.step(self.mean_loss() if self._job["read_loss"] else None)
         return {}
 
     def _test_step(self, iterator: Any) -> Any:
         logs = self._test_function(iterator)
-        self._progress.require_finite(float(logs["loss"]), "validation loss")
-        self._progress.alive()
+        self._reporter.require_finite(float(logs["loss"]), "validation loss")
+        self._reporter.alive()
         return logs
 
     def mean_loss(self) -> float:
@@ -214,12 +214,12 @@ class Twin:
         dx, *gradients = tape.gradient(product, [x, *self._layer.trainable_weights])
         return output, tf.gather(dx, rows), gradients
 
-    def run(self, sample: Sample) -> tuple[Array, Array, Weights]:
-        """All outputs, the input gradient of the sample's rows, and the weight gradients."""
-        mask = None if sample.lengths is None else sample.mask
+    def run(self, inputs: Inputs) -> tuple[Array, Array, Weights]:
+        """All outputs, the input gradient of the chosen rows, and the weight gradients."""
+        mask = None if inputs.lengths is None else inputs.mask
         with self._trace.first_call():
             output, dx, gradients = self._pass(
-                sample.x, mask, np.array(sample.rows), sample.cotangent
+                inputs.x, mask, np.array(inputs.rows), inputs.cotangent
             )
             flat = [gradient.numpy() for gradient in gradients]
         self.proof = self._trace.proof(self._layer)

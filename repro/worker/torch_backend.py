@@ -14,10 +14,10 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from .job import GATES, Stop, has_logits, layers_with_inputs, recurrent_layers
 
 if TYPE_CHECKING:
-    from .check import Sample
+    from .check import Inputs
     from .data import Batches
     from .job import Array, Json, Weights
-    from .progress import Progress
+    from .reporter import Reporter
 
 # torch imports these on first use, which a forked child would pay for every time.
 LAZY_IMPORTS = ["torch._dynamo", "torch.profiler._cupti_monitor"]
@@ -164,8 +164,8 @@ class CudnnTrace:
 
 
 class Trainer:
-    def __init__(self, job: Json, batches: Batches, progress: Progress) -> None:
-        self._job, self._batches, self._progress = job, batches, progress
+    def __init__(self, job: Json, batches: Batches, reporter: Reporter) -> None:
+        self._job, self._batches, self._reporter = job, batches, reporter
         self._place = place = _Placement(job)
         self.network = Network(job["model"]).to(place.device, place.dtype)
         self._loss_function = loss_function(job["model"])
@@ -187,8 +187,8 @@ class Trainer:
             self._count += 1
             if step == 0:
                 self.synchronize()
-                self._progress.send(proof=trace.proof, first_loss=loss.item())
-            self._progress.step(loss.item() if self._job["read_loss"] else None)
+                self._reporter.send(proof=trace.proof, first_loss=loss.item())
+            self._reporter.step(loss.item() if self._job["read_loss"] else None)
         self._validate()
 
     def _loss(self, step: int) -> Any:
@@ -213,8 +213,8 @@ class Trainer:
         self.network.eval()
         with torch.no_grad():
             for step in range(self._job["model"]["validation_steps"]):
-                self._progress.require_finite(self._loss(step).item(), "validation loss")
-                self._progress.alive()
+                self._reporter.require_finite(self._loss(step).item(), "validation loss")
+                self._reporter.alive()
         self.network.train()
 
     def mean_loss(self) -> float:
@@ -238,19 +238,19 @@ class Twin:
         set_weights(self._layer, self._cell, weights)
         self._layer.to(self._place.device, self._place.dtype)
 
-    def run(self, sample: Sample) -> tuple[Array, Array, Weights]:
-        """All outputs, the input gradient of the sample's rows, and the weight gradients."""
+    def run(self, inputs: Inputs) -> tuple[Array, Array, Weights]:
+        """All outputs, the input gradient of the chosen rows, and the weight gradients."""
         torch.manual_seed(0)  # the same dropout every time
         self._layer.zero_grad()
-        x = self._place(sample.x).requires_grad_()
-        lengths = None if sample.lengths is None else torch.from_numpy(sample.lengths).long()
+        x = self._place(inputs.x).requires_grad_()
+        lengths = None if inputs.lengths is None else torch.from_numpy(inputs.lengths).long()
         with self._place.scope():
             output = _sequence(self._layer, x, lengths)
         trace = CudnnTrace(output, 1)
-        cotangent = torch.from_numpy(sample.cotangent).to(self._place.device)
-        (output[sample.rows].float() * cotangent).sum().backward()
+        cotangent = torch.from_numpy(inputs.cotangent).to(self._place.device)
+        (output[inputs.rows].float() * cotangent).sum().backward()
         self.proof = trace.proof
-        return _numpy(output), _numpy(x.grad[sample.rows]), gradients(self._layer, self._cell)
+        return _numpy(output), _numpy(x.grad[inputs.rows]), gradients(self._layer, self._cell)
 
 
 def set_weights(layer: Any, cell: str, weights: Weights) -> None:

@@ -82,6 +82,17 @@ def test_an_xid_fails_an_attempt_that_exits_0(project, gpus):
     }
 
 
+def test_an_expected_failure_does_not_excuse_an_xid_beside_it(project, gpus):
+    full, asserts = "exit('CUDA out of memory')", "exit('device-side assert triggered')"
+    project.matrix(
+        python("full", full, expect="out-of-memory"),
+        python("full-and-xid", sets("xid", 31, full), expect="out-of-memory"),
+        python("assert", sets("xid", 43, asserts), expect="device-assert"),
+    )
+    run(project, code=1)
+    assert [attempt["excuse"] for attempt in project.attempts()] == ["expected", None, "expected"]
+
+
 def test_only_software_xids_after_our_kill_are_excused():
     assert is_excused(Xid(45, at=11), [], killed_at=10)
     assert not is_excused(Xid(45, at=9), [], killed_at=10)

@@ -100,9 +100,9 @@ def test_a_windows_run_names_the_status(project):
 def test_a_windows_worker_dumps_its_stacks_before_it_is_killed():
     code = (
         f"import sys; sys.path[:0] = [{str(ROOT)!r}, {str(SUPPORT)!r}]; import faults;"
-        "from repro.worker.progress import Events, Progress;"
+        "from repro.worker.reporter import Events, Reporter;"
         "job = {'limits': {'startup': 60, 'stall': 2}, 'budget': None};"
-        "Progress(Events(), job).step(None); faults.hold_the_gil()"
+        "Reporter(Events(), job).step(None); faults.hold_the_gil()"
     )
     progress = Progress()
     limits = Limits(total=60, startup=60, stall=2, check=0)

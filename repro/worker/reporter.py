@@ -21,7 +21,7 @@ class OutOfTime(Exception):
     """This attempt's share of the time budget is spent."""
 
 
-class Progress:
+class Reporter:
     def __init__(self, events: Events, job: Json) -> None:
         self.send = events.send
         self.steps, self.phase = 0, "startup"
