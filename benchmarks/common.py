@@ -8,6 +8,10 @@ from pathlib import Path
 
 from tests.support.project import Project
 
+TIER = "gpu" if "gpu" in sys.argv else "cpu"
+_KNOWN = ["torch", "tensorflow"]
+FRAMEWORKS = [name for name in _KNOWN if name in sys.argv] or _KNOWN
+
 
 @contextlib.contextmanager
 def project():

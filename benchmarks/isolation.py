@@ -1,4 +1,4 @@
-"""24 small cases, whole pytest run: `python -m benchmarks.isolation [gpu]`.
+"""24 small cases, whole pytest run: `python -m benchmarks.isolation [gpu] [FRAMEWORK]`.
 
 `pip install pytest-isolated` adds that plugin's column.
 """
@@ -7,9 +7,8 @@ import importlib.util
 import subprocess
 import sys
 
-from benchmarks.common import project, timed
+from benchmarks.common import FRAMEWORKS, TIER, project, timed
 
-TIER = sys.argv[1] if sys.argv[1:] else "cpu"
 # The same worker code, called from an ordinary test.
 PLAIN = f"""
 import pytest
@@ -49,10 +48,11 @@ def compare(framework):
         }
         if importlib.util.find_spec("pytest_isolated"):
             ways["pytest-isolated"] = lambda: plain(folder, True)
-        seconds = {name: timed(way) for name, way in ways.items()}
-    for name, each in seconds.items():
-        print(f"{framework}, {name}: {each:.1f} s, {seconds['spawn'] / each:.2f}x", flush=True)
+        seconds = {}
+        for name, way in ways.items():
+            seconds[name] = each = timed(way)
+            print(f"{framework}, {name}: {each:.1f} s, {seconds['spawn'] / each:.2f}x", flush=True)
 
 
-compare("torch")
-compare("tensorflow")
+for name in FRAMEWORKS:
+    compare(name)

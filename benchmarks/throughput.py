@@ -1,4 +1,4 @@
-"""Steady steps a second against a bare script: `python -m benchmarks.throughput [gpu]`.
+"""Steps a second against a bare script: `python -m benchmarks.throughput [gpu] [FRAMEWORK]`.
 
 The bare script is the exported one, with a clock in place of its printing. Rounds alternate,
 and each gives its median step.
@@ -6,14 +6,12 @@ and each gives its median step.
 
 import statistics
 import subprocess
-import sys
 
-from benchmarks.common import project
+from benchmarks.common import FRAMEWORKS, TIER, project
 from repro.cases.matrix import load_matrix
 from repro.diagnosis.environment import interpreter_for
 from repro.export.script import script
 
-TIER = sys.argv[1] if sys.argv[1:] else "cpu"
 CLOCK = """
 import atexit, statistics, sys, time
 times = []
@@ -37,5 +35,5 @@ def compare(framework):
     print(f"{framework}: {statistics.median(ratios):.1%} of the bare script (rounds: {spread})")
 
 
-compare("torch")
-compare("tensorflow")
+for name in FRAMEWORKS:
+    compare(name)

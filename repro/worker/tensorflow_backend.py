@@ -21,8 +21,8 @@ keras = tf.keras
 KERAS_3 = hasattr(keras, "ops")
 # TensorFlow imports these on first use, which a forked child would pay for every time.
 LAZY_IMPORTS = [
-    "tensorflow.python.data.ops.from_generator_op",
-    "tensorflow.python.data.ops.prefetch_op",
+    f"tensorflow.python.data.ops.{name}_op"
+    for name in ("flat_map", "from_generator", "from_tensors", "prefetch")
 ]
 
 _CELLS = {"lstm": "LSTM", "gru": "GRU", "rnn": "SimpleRNN"}
