@@ -16,8 +16,8 @@ CLOCK = """
 import atexit, statistics, sys, time
 times = []
 def print(*_, **__): times.append(time.perf_counter())
-steps = lambda: [b - a for a, b in zip(times[30:], times[31:])]
-atexit.register(lambda: sys.stdout.write(str(statistics.median(steps()))))
+gaps = lambda: [b - a for a, b in zip(times[30:], times[31:])]
+atexit.register(lambda: sys.stdout.write(str(statistics.median(gaps()))))
 """
 
 
