@@ -15,6 +15,12 @@ _TIMESTAMPS = re.compile(
     rb"\n(?:(?:[^\t\n]{1,99}\t[^\t\n]{1,99}\t)?\d{4}-\d\d-\d\dT[\d:.]+Z (?:\d\d[OE][ +])?"
     rb"|\[[\dTZ:. -]{8,30}\] |\d\d:\d\d:\d\d +)"
 )
+# faulthandler's outer frames and its list of modules, which would push the last words out of view.
+_DUMP_FILLER = re.compile(
+    rb'((?:^  File ".*", line \d+ in .*\n){3})(?:  File ".*", line \d+ in .*\n)+'
+    rb"|^Extension modules: .*",
+    re.MULTILINE,
+)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 _UNREADABLE = {
     codecs.BOM_UTF32_LE: "UTF-32",
@@ -38,7 +44,8 @@ def printable(data: bytes) -> str:
 
 
 def tail(data: bytes, lines: int = 25) -> str:
-    kept = [line for line in plain(data[-(2**15) :]).split(b"\n") if line.strip()][-lines:]
+    end = _DUMP_FILLER.sub(rb"\1", plain(data[-(2**15) :]))
+    kept = [line for line in end.split(b"\n") if line.strip()][-lines:]
     clipped = [line if len(line) <= 300 else line[:150] + b" ... " + line[-150:] for line in kept]
     return printable(b"\n".join(clipped))
 

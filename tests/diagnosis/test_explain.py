@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -157,6 +159,20 @@ def test_a_message_may_straddle_chunks(monkeypatch, filler):
 def test_utf_16_is_named_and_never_healthy(encoding):
     with pytest.raises(InputError, match="UTF-16"):
         explain("CUDA_ERROR_LAUNCH_FAILED".encode(encoding))
+
+
+def test_a_deep_stack_dump_leaves_the_last_words_in_view():
+    code = (
+        "import os, numpy; print('last words', flush=True)\n"
+        "def outer(n): return outer(n - 1) if n else inner()\n"
+        "def inner(): os.abort()\n"
+        "outer(60)"
+    )
+    command = [sys.executable, "-X", "faulthandler", "-c", code]
+    died = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    lines = logtext.tail(died.stdout).splitlines()
+    assert lines[0] == "last words"
+    assert [line.split()[-1] for line in lines[3:]] == ["inner", "outer", "outer"]
 
 
 def test_both_forms_of_the_model_config():
