@@ -34,6 +34,7 @@ _UNREADABLE = {
 
 def plain(data: bytes) -> bytes:
     data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\x08", b"")
+    data = data.replace("\N{NO-BREAK SPACE}".encode(), b" ")  # from a web page
     return _TIMESTAMPS.sub(b"\n", b"\n" + _ESCAPES.sub(b"", data))[1:]
 
 

@@ -161,6 +161,11 @@ def test_utf_16_is_named_and_never_healthy(encoding):
         explain("CUDA_ERROR_LAUNCH_FAILED".encode(encoding))
 
 
+def test_a_log_copied_from_a_web_page():
+    assert explain("CUDA out of memory.".replace(" ", "\xa0")).cause == "out-of-memory"
+    assert explain(OLD_CONFIG.replace(" ", "\xa0")).shape[0].seq_length == 5521
+
+
 def test_a_deep_stack_dump_leaves_the_last_words_in_view():
     code = (
         "import os, numpy; print('last words', flush=True)\n"
