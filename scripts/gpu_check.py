@@ -90,7 +90,8 @@ def main() -> int:
 
     spawned = run("spawn", [SMALL], "--isolation=spawn", "--no-check")
     forked = {attempt.case: attempt.first_loss for attempt in axes.attempts}
-    check("fork and spawn agree", all(a.first_loss == forked[a.case] for a in spawned.attempts))
+    pairs = [(a.first_loss, forked[a.case]) for a in spawned.attempts if a.ran]
+    check("fork and spawn agree", all(a is not None and a == b for a, b in pairs), pairs)
     for attempt in filter(lambda attempt: attempt.first_loss, spawned.attempts):
         out = FOLDER / f"export-{attempt.id}"
         repro("export", attempt.case, f"--run={FOLDER / 'spawn'}", f"--out={out}")
