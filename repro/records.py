@@ -139,6 +139,7 @@ class Opened(msgspec.Struct, frozen=True, kw_only=True, tag="opened"):
     budget: float | None = None
     shard: tuple[int, int] | None = None
     label: str | None = None
+    case_count: int = 0  # of this shard, before pytest's own selection
 
 
 class Planned(msgspec.Struct, frozen=True, tag="planned"):

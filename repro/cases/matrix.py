@@ -36,11 +36,13 @@ def load_matrix(name: str, tiers: Sequence[Tier]) -> list[Case]:
     path = find_matrix(name)
     table = _read(path)
     with _located(f"{path}: "):
+        if isinstance(version := table.get("version"), int) and version > 1:
+            raise InputError(f"version: format version {version} needs a newer cudnn-rnn-repro")
         matrix = convert(table, MatrixFile)
         own = {key: convert(each, Model, f"models.{key}") for key, each in matrix.models.items()}
         if clash := own.keys() & shipped_models().keys():
             raise InputError(f"models.{min(clash)}: a shipped model has this name; choose another")
-        total = sum(max(_count(entry, tier) for tier in TIERS) for entry in matrix.cases)
+        total = sum(_count(number, entry) for number, entry in enumerate(matrix.cases))
         if total > MAX_CASES:
             raise InputError(f"cases: expands to {total:,} cases; the limit is {MAX_CASES:,}")
         folder = path.resolve().parent
@@ -117,8 +119,9 @@ def _axes(entry: Entry, tier: Tier) -> dict[str, list[Any]]:
     return axes
 
 
-def _count(entry: Entry, tier: Tier) -> int:
-    return math.prod(len(choices) for choices in _axes(entry, tier).values())
+def _count(number: int, entry: Entry) -> int:
+    with _located(f"cases[{number}]: "):
+        return max(math.prod(map(len, _axes(entry, tier).values())) for tier in TIERS)
 
 
 def _combinations(entry: Entry, tier: Tier) -> Iterator[Entry]:
@@ -130,7 +133,7 @@ def _combinations(entry: Entry, tier: Tier) -> Iterator[Entry]:
 def _expectation(value: object) -> object:
     """Spell out `expect = "cause"`. A cause alone must not excuse a crash or a hang."""
     if isinstance(value, str):
-        words = {*get_args(Cause), *get_args(Outcome)} - {"none", "passed", "not-run"}
+        words = {*get_args(Cause), *get_args(Outcome)} - {"none", "passed", "not-run", "lost"}
         if value not in words:
             raise InputError(f"expect: unknown value {value!r}; {suggest(value, words)}")
         value = {"outcome" if value in get_args(Outcome) else "cause": value}

@@ -42,6 +42,8 @@ def start(
 
     if not (0.5 < confidence < 1 and 0 <= switch_cost < 1e9):
         raise InputError("--confidence must be between 0.5 and 1, and --switch-cost 0 or more")
+    if cause and cause.lower() == "none":
+        raise InputError("--cause none means no failure, so there would be nothing to chase")
     if like and cause:
         raise InputError("give --like or --cause, not both")
     if (state / STATE_FILE).exists():

@@ -1,5 +1,6 @@
 """`repro compare`"""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -29,6 +30,8 @@ def compare(
 
     after = load_latest(new)
     before = history.last_good(old, after) if last_good else load_latest(old)
+    if before.folders == after.folders:
+        print("warning: OLD and NEW are the same run; did you mean --last-good?", file=sys.stderr)
     earlier = history.earlier_runs(before, old if last_good else None) if pool else []
     pooled = [folders for folders in earlier if folders[0] not in after.folders][-pool:]
     known = comparing.known_failures([before, *map(load_run, pooled)])

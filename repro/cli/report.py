@@ -14,7 +14,8 @@ def report(
         typer.Argument(metavar="RUN", help="A run, a results folder (its latest run), or shards."),
     ],
     history: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Earlier runs. Default: those beside RUN.")
+        Path | None,
+        typer.Option(exists=True, metavar="DIR", help="Earlier runs. Default: those beside RUN."),
     ] = None,
     as_json: Json = False,
     html: Html = None,

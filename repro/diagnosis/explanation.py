@@ -45,10 +45,11 @@ def _shape_rows(shape: Shape, activation: Activation) -> list[tuple[str, str]]:
         f"  {size(needed.reserve)} that cuDNN keeps for the backward pass",
         f"  {size(needed.workspace)} of workspace",
         f"  {size(needed.activations)} of inputs, outputs and their gradients",
+        f"  {size(needed.total - needed.weights - per_step)} of optimizer state and CUDA context",
     ]
     if per_step > 10 * needed.weights:
         memory.append(
-            f"All but the weights grow with sequence length x batch size: "
+            f"The middle three grow with sequence length x batch size: "
             f"{size(per_step / shape.seq_length)} for each of {shape.seq_length:,} time steps.\n"
             "So it is the sequence length, not the parameter count, that fills the card."
         )

@@ -58,6 +58,8 @@ def read_chunks(stream: IO[bytes], name: str) -> Iterator[bytes]:
     while chunk:
         # Text in which every other byte is zero would match nothing, and so pass for healthy.
         if encoding or (b"\0" in chunk and re.search(rb"(?:[ -~]\0){6}", chunk)):
+            if encoding in ("gzip", "zip"):
+                raise InputError(f"{name}: this is {encoding} data; unpack it first")
             raise InputError(
                 f"{name}: this is {encoding or 'UTF-16'} data; convert it to UTF-8 text first "
                 "(in PowerShell: Get-Content old.log | Set-Content -Encoding utf8 new.log)"

@@ -28,6 +28,7 @@ def script(case: Case, clean: Callable[[str], str] = str) -> str:
         "repro.export",
         name=clean(case.id),
         env={key: clean(value) for key, value in case.env.items()},
+        restarts=any(key.startswith(("LD_", "PYTHON", "MALLOC_")) for key in case.env),
         job=job,
         model=model,
         gpu=case.tier == "gpu",

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from repro.errors import InputError, StorageError
+from repro.errors import InputError, ReproError, StorageError
 from repro.plugin.desk import ControllerDesk
 from repro.plugin.fleet import Fleet
 from repro.plugin.live import LiveLine
-from repro.plugin.request import is_fleet, read_request
+from repro.plugin.request import is_fleet, read_request, require_stack
 from repro.plugin.resume import run_to_resume
 from repro.plugin.suite import Suite, interrupt_on_sigterm
 from repro.results import text
@@ -37,6 +37,10 @@ class Controller:
             return
 
         results = Path(config.option.results)
+        if results.is_file():
+            raise InputError(f"--results {results}: is a file; give a folder")
+        if not is_fleet(config):
+            self._require_stack(results)
         if not config.option.resume:
             self._journal = Journal.create(results, request.header)
         elif is_fleet(config) or request.runner.every_host:
@@ -55,6 +59,16 @@ class Controller:
             interrupt_on_sigterm(config)
         else:
             config.pluginmanager.register(Suite(config, request, desk), "repro-suite")
+
+    def _require_stack(self, results: Path) -> None:
+        try:
+            require_stack(self._tiers, self._request.runner)
+        except ReproError as error:
+            # Unrecorded, it would leave last night's pass as the latest run.
+            if results.is_dir() and not self._config.option.resume:
+                with contextlib.suppress(StorageError):
+                    Journal.create(results, self._request.header).close(str(error))
+            raise
 
     def pytest_report_header(self) -> str:
         where = "on the GPU" if "gpu" in self._tiers else "on the CPU: no GPU is being tested"

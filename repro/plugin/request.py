@@ -58,6 +58,7 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
     if option.no_check:
         cases = [case.without_check() for case in cases]
     shard = option.shard and _parse_shard(option.shard)
+    own = cases[shard[0] - 1 :: shard[1]] if shard else cases
     labels = [option.label, *map(os.environ.get, _LABEL_VARIABLES)]
     header = Opened(
         version=JOURNAL_VERSION,
@@ -68,6 +69,7 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
         budget=option.budget and parse_duration(option.budget),
         shard=shard,
         label=next(filter(None, labels), None) if shard else None,
+        case_count=len(own),
     )
     path = find_matrix(matrix)
     rerun = ["repro", "run"] if option.repro_run else ["pytest"]
@@ -83,9 +85,7 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
         rerun=rerun + [f"--python={name}={python}" for name, python in pythons.items()],
         every_host=config.getoption("dist", None) == "each",
     )
-    if local and not option.collectonly:
-        _require_local(tiers, runner)
-    return Request(cases[shard[0] - 1 :: shard[1]] if shard else cases, header, runner)
+    return Request(own, header, runner)
 
 
 def _parse_shard(text: str) -> tuple[int, int]:
@@ -95,7 +95,8 @@ def _parse_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _require_local(tiers: list[Tier], runner: RunnerSettings) -> None:
+def require_stack(tiers: list[Tier], runner: RunnerSettings) -> None:
+    """Refuse to start on a machine that lacks what was asked for."""
     if "gpu" in tiers and not machine().usable:
         raise NothingToRunError(machine().why_no_gpu)
     require_installed(

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import asdict, replace
 
-from repro.cases.case import Case
+from repro.cases.case import Case, Command
 from repro.errors import ReproError
 from repro.plugin.desk import Desk
 from repro.plugin.request import Request
@@ -26,6 +26,7 @@ from repro.vocabulary import Tier
 
 # For what surrounds an attempt: surveying, preloading, escalating and probing.
 _BACKSTOP_SLACK = 900.0
+_OVERRUN_SLACK = 5.0
 
 
 class Suite:
@@ -114,12 +115,16 @@ class Suite:
         seat = seat if share or seat.refusal else Seat(refusal=OUT_OF_TIME)
         while len(attempts) < header.repeat:
             left = deadline - time.monotonic()
-            # A repeat starts only if it is likely to end in time.
-            if attempts and left < 1.5 * max(attempt.seconds for attempt in attempts):
+            longest = max((attempt.seconds for attempt in attempts), default=0)
+            if attempts and left < 1.5 * longest:  # a repeat would not be likely to end in time
                 break
-            attempt = self._runner.attempt(case, seat, left if header.budget else None)
-            if attempts and attempt.reason == OUT_OF_TIME:
-                break
+            if attempts and isinstance(case.job, Command):
+                # Its usual time is known now, so one that overruns the budget by far has hung.
+                total = min(case.limits.total, max(left, 3 * longest + _OVERRUN_SLACK))
+                limited = replace(case, limits=replace(case.limits, total=total))
+                attempt = self._runner.attempt(limited, seat)
+            else:
+                attempt = self._runner.attempt(case, seat, left if header.budget else None)
             attempts.append(
                 replace(attempt, log=attempt.log and f"{self._request.folder}/{attempt.log}")
             )

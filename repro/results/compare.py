@@ -115,7 +115,9 @@ def _failures(
     old: Sequence[Attempt], new: Sequence[Attempt], known: Sequence[Signature], alpha: float
 ) -> tuple[Change, str]:
     before, after = exposure(old), exposure(new)
-    unseen = [a for a in new if a.failed and a.signature not in known and a.excuse != "expected"]
+    unseen = [a for a in new if a.failed and a.signature not in known]
+    if not before.attempts:  # a new case may declare its failure
+        unseen = [a for a in unseen if a.excuse != "expected"]
     if unseen:
         return "other cause" if before.failures else "new failure", str(unseen[0].signature)
     cut = [a for a in new if a.fails_run and not a.ran]

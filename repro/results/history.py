@@ -85,7 +85,8 @@ def last_good(results: Path, new: Run) -> Run:
     for folders in reversed(earlier_runs(new, results)):
         with contextlib.suppress(InputError):
             run = load_run(folders)
-            if run.header.matrix == new.header.matrix and verdict(run).exit_code == 0:
+            names = {Path(each.header.matrix).name.lower() for each in (run, new)}
+            if len(names) == 1 and verdict(run).exit_code == 0:
                 return run
     raise NothingToRunError(f"{results}: no earlier run of this matrix passed")
 

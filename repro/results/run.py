@@ -25,6 +25,7 @@ class Run:
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    unselected: int = 0  # how many cases pytest deselected
 
     @property
     def name(self) -> str:
@@ -77,15 +78,20 @@ def find_runs(*paths: Path, before: float = math.inf) -> list[list[Path]]:
 
 def load_latest(*paths: Path) -> Run:
     """A run's folder, or the latest run in a results folder. Several paths are shards."""
-    for path in paths:
-        if not find_runs(path):
-            raise InputError(f"{path}: no run here; give a results folder or a run inside one")
-    if len(paths) == 1:
-        return load_run(find_runs(*paths)[-1])
-    runs = find_runs(*(folder for path in paths for folder in find_runs(path)[-1]))
+    runs = find_runs(*(folder for path in paths for folder in _latest(path)))
     if len(runs) > 1:
         raise InputError("these are not the shards of one run; give one run, or all of its shards")
     return load_run(runs[0])
+
+
+def _latest(path: Path) -> list[Path]:
+    if not (runs := find_runs(path)):
+        raise InputError(f"{path}: no run here; give a results folder or a run inside one")
+    # As after a full disk. The run before it must not stand in for it. Names sort by time.
+    for folder in (journal.parent for journal in path.glob(f"*/{JOURNAL}")):
+        if folder.name > runs[-1][-1].name and not read_header(folder):
+            raise InputError(f"{folder}: the latest run recorded nothing; name another run")
+    return runs[-1]
 
 
 def load_run(folders: Sequence[Path], *, samples: bool = True) -> Run:
@@ -97,6 +103,7 @@ def load_run(folders: Sequence[Path], *, samples: bool = True) -> Run:
         run.findings += [finding for finding in shard.findings if finding not in run.findings]
         run.notes += [note for note in shard.notes if note not in run.notes]
         run.problems += shard.problems
+        run.unselected += shard.unselected
     count = run.header.shard[1] if run.header.shard else 0
     present = {shard.header.shard for shard in shards}
     if missing := [f"{i}/{count}" for i in range(1, count + 1) if (i, count) not in present]:
@@ -123,6 +130,7 @@ def load_shard(folder: Path, *, samples: bool = True) -> Run:
                 unended.discard(attempt.id)
             case records.Planned(cases, hosts):
                 run.cases |= {case.id: case for case in cases}
+                run.unselected = max(0, header.case_count - len(run.cases))
                 planned |= {(case.id, host): None for case in cases for host in hosts or [""]}
             case records.Finding() if record not in run.findings:
                 run.findings.append(record)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from repro.cases.case import Case, Command
 from repro.records import Attempt
 from repro.results.run import Run
 from repro.wording import counted
@@ -80,8 +81,15 @@ def _caveats(run: Run) -> list[str]:
             caveats.insert(0, f"SKIPPED {counted(len(keys), 'case')}: {reason}{among}")
         else:
             caveats.append(f"left out ({reason}): {listed(keys, 3)}")
-    if cut := [a.key for a in run.attempts if a.cut_short]:
+    if run.unselected:
+        caveats.append(f"not selected, as by -k or --lf: {counted(run.unselected, 'case')}")
+    cut = [a.key for a in run.attempts if a.cut_short]
+    if run.header.budget:
+        cut += [k for k, own in groups.items() if own[-1].ran and len(own) < run.header.repeat]
+    if cut:
         caveats.append(f"cut short by the time budget: {listed(cut)}")
+    if silent := [a.key for a in run.attempts if _never_progressed(a, run.cases[a.case])]:
+        caveats.append(f"passed, but the progress pattern counted no step: {listed(silent)}")
     readings = [(attempt.key, attempt.gpu) for attempt in run.attempts if attempt.gpu]
     if blind := [key for key, gpu in readings if not gpu.xid_sources]:
         caveats.append(
@@ -91,6 +99,11 @@ def _caveats(run: Run) -> list[str]:
     if shared := [key for key, gpu in readings if gpu.other_processes]:
         caveats.append(f"other processes were on the card during {counted(len(shared), 'attempt')}")
     return caveats + run.notes
+
+
+def _never_progressed(attempt: Attempt, case: Case) -> bool:
+    counts_steps = isinstance(case.job, Command) and case.job.progress is not None
+    return counts_steps and attempt.outcome == "passed" and not attempt.steps
 
 
 def listed(keys: list[str], most: int = _LISTED) -> str:

@@ -8,6 +8,7 @@ import time
 from msgspec.structs import replace
 
 from repro.cases.case import Case, Command
+from repro.diagnosis.diagnose import diagnose
 from repro.gpu.devices import Gpu
 from repro.gpu.monitor import Monitor
 from repro.isolation.progress import CommandProgress, Progress
@@ -19,11 +20,12 @@ from repro.runner.launcher import Launcher
 from repro.runner.settings import RunnerSettings, command_line
 
 _SAVE_INTERVAL = 0.2
-# Beside any other cause, an Xid is a second failure, which no known one excuses.
-_CAUSES_WITH_XIDS = {
-    *("gpu-lost", "hardware", "device-assert", "watchdog"),
-    *("illegal-access", "launch-failure", "native-crash", "unknown"),
+_GPU_FAULTS = {
+    *("gpu-lost", "hardware", "device-assert"),
+    *("watchdog", "illegal-access", "launch-failure"),
 }
+# Beside any other cause, an Xid is a second failure, which no known one excuses.
+_CAUSES_WITH_XIDS = _GPU_FAULTS | {"native-crash", "unknown"}
 
 
 class Runner:
@@ -110,7 +112,19 @@ class Runner:
             attempt = replace(attempt, seconds=round(time.monotonic() - began, 3))
         killed_at = ending.timeout.at if ending.timeout else None
         readings = monitor.readings(killed_at) if monitor else None
-        return judge(attempt, case, progress, ending, readings, budget is not None, cut_off), ending
+        attempt = judge(attempt, case, progress, ending, readings, budget is not None, cut_off)
+        if attempt.failed:
+            progress.output.add(_last_line(attempt))
+            save()
+        elif attempt.ran:
+            self._note_survived_fault(case, progress.output.kept())
+        return attempt, ending
+
+    def _note_survived_fault(self, case: Case, output: bytes) -> None:
+        """A program can catch a CUDA error and still exit 0."""
+        cause = diagnose([output]).cause
+        if cause in _GPU_FAULTS | {"cudnn-execution", "cudnn-internal"}:
+            self._note(f"{case.id} PASSED, BUT its output shows {cause}: read its log")
 
     def _excused(self, attempt: Attempt, case: Case) -> Attempt:
         if not attempt.failed or attempt.outcome == "lost":
@@ -127,3 +141,10 @@ class Runner:
         if message not in self._noted:
             self._noted.add(message)
             self._recorder.append(Note(message))
+
+
+def _last_line(attempt: Attempt) -> bytes:
+    """A silent crash leaves a log that, passed on by itself, would look healthy."""
+    facts = [attempt.outcome, attempt.ending]
+    facts += [f"Xid {xid}" for xid in attempt.gpu.xids] if attempt.gpu else []
+    return f"\nfailed attempt: {', '.join(filter(None, facts))}\n".encode()

@@ -105,7 +105,9 @@ class Bisect(msgspec.Struct, kw_only=True):
         shown = [a.case for a in failures if self.chased and self.chased.matches(a.signature)]
         # The pass of a case that has never shown the failure does not clear a version.
         telling = {*shown, *(case for entry in self.entries for case in entry.cases)}
-        passed = sum(a.outcome == "passed" and (a.case in telling or not telling) for a in attempts)
+        passes = Counter(a.case for a in attempts if a.outcome == "passed")
+        # Until one has, any single case may be the only one that can.
+        passed = sum(passes[c] for c in telling) if telling else min(passes.values(), default=0)
         if not (passed or failures):
             raise InputError(f"{run.name} has none of the failing cases: {listed(sorted(telling))}")
         entry = Entry(
@@ -182,7 +184,10 @@ def _conclusion(search: Bisect, answer: Answer) -> Standing:
     candidates = [version for version in search.versions if version in names]
     result = Standing(done=True, message="", confidence=answer.confidence)
     what = "first good" if search.find == "fix" else "first bad"
-    if answer.high == 0:
+    if not any(entry.passed or entry.failed for entry in search.entries):
+        result.range, result.confidence = candidates, 0.0
+        result.message = "no culprit: no version could be tested; `repro bisect status` says why"
+    elif answer.high == 0:
         result.message = f"no culprit: the good end, {order[0]}, fails too"
     elif answer.low == len(order):
         result.message = f"no culprit: the bad end, {order[-1]}, does not fail ({sure})"

@@ -35,6 +35,8 @@ def describe(search: Bisect, *, entries: bool = True) -> str:
         ]
         for row in rows(search)
     ]
+    if (rest := 1 - sum(row["probability"] for row in rows(search))) >= 0.0005:
+        table.append(["none of them", "", "", "", f"{rest:.1%}", ""])
     lines = [*aligned(table), ""]
     if entries and search.entries:
         lines += [f"{n}. {describe_entry(entry)}" for n, entry in enumerate(search.entries, 1)]

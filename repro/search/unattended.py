@@ -66,8 +66,9 @@ class Unattended:
                 raise RebootPendingError("waiting for the reboot; run this command again after it")
             if code == 0 and self._is_loaded(version, search):
                 return True
-            found = ", ".join(sorted(self.loaded())) or "nothing"
-            problem = f"the switch command exited {code}" if code else f"{found} is loaded instead"
+            found = ", ".join(sorted(self.loaded()))
+            wrong = f"{found} is loaded instead" if found else "nothing loads; try `repro doctor`"
+            problem = f"the switch command exited {code}" if code else wrong
         elif self._is_loaded(version, search):  # the command reboots before it can exit
             return True
         self.say(f"skipping {version}: {problem}")
@@ -102,7 +103,8 @@ class Unattended:
         # A new interpreter, so that nothing loaded before the switch is in it.
         command = [sys.executable, "-m", "repro", "run", "-q", *self.run_options]
         command += [f"--repeat={attempts}", f"--results={self.folder / results}"]
-        command += ["--no-check"] * (not search.chased or search.chased.outcome != "wrong-result")
+        if search.chased and search.chased.outcome != "wrong-result":
+            command.append("--no-check")
         progress = CommandProgress(None)
         no_limits = Limits(total=float("inf"), startup=None, stall=None, check=0)
         code = supervise(spawn(command, os.environ, has_events=False), progress, no_limits).code

@@ -80,7 +80,8 @@ def test_files_as_people_save_them(load, saved):
         (EXAMPLE + "timeout = nan", "timeout: expected"),
         (EXAMPLE + "logits = true", "logits: the loss of rmsprop-120"),
         (EXAMPLE + "embedding_size = 8", "has no embedding"),
-        (EXAMPLE + 'expect = "oom"', "expect: unknown value 'oom'"),
+        (EXAMPLE + 'expect = "oom"', "cases[0]: expect: unknown value 'oom'"),
+        ("version = 2\n" + EXAMPLE, "needs a newer cudnn-rnn-repro"),
         (EXAMPLE + 'env = { CUDA_VISIBLE_DEVICES = "1" }', "the lease sets"),
         (
             EXAMPLE + f"seed = {list(range(500))}\nunits = {list(range(1, 500))}",

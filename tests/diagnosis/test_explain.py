@@ -85,6 +85,9 @@ MESSAGES = {
         "returned non-zero exit status 3221226505.",
         "Could not load dynamic library 'libcudnn.so.8'\nFatal Python error: Segmentation fault",
         "Process completed with exit code 139.",
+        "zsh: abort      python train.py",
+        "[1]    4242 IOT instruction  python train.py",
+        "train.service: Main process exited, code=killed, status=11/SEGV",
     ],
     "unknown": [
         OLD_CONFIG,
@@ -93,10 +96,16 @@ MESSAGES = {
         "Epoch 1/5\nKilled",
         "ERROR: the job could not go on",
         "exit code 1",
+        "zsh: killed     python train.py",
+        "train.service: Main process exited, code=exited, status=1/FAILURE",
+        "[I 10:11:12.123 NotebookApp] KernelRestarter: restarting kernel (1/5), keep random ports",
+        "[rank0]:[E ProcessGroupNCCL.cpp:563] [Rank 0] Watchdog caught collective operation",
     ],
     "none": [
         "",
         RETRY,
+        "UserWarning: Plan failed with a cudnnException: CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR: "
+        "cudnnFinalize Descriptor Failed cudnn_status: CUDNN_STATUS_NOT_SUPPORTED (Triggered",
         "10/10 - loss: 0.719 - mean_absolute_error: 0.31 - val_error: 1e-3\nexit code 0",
         "E0000 00:00:1.2 77 cuda_dnn.cc:8310] Unable to register cuDNN factory: Attempting to",
         "Could not load dynamic library 'libnvinfer.so.7'; dlerror: libnvinfer.so.7: cannot open",

@@ -99,7 +99,46 @@ def test_a_command_that_the_budget_cuts_off_has_not_passed(project):
     endless, *quick = project.attempts()
     assert (endless["outcome"], endless["reason"]) == ("not-run", "the time budget ran out")
     assert 1 <= len(quick) < 1000
-    project.run("--budget=2s", "--repeat=1000", "-k", "quick")
+    out = project.run("--budget=2s", "--repeat=1000", "-k", "quick")
+    assert "cut short by the time budget: quick-cpu" in out
+    assert "not selected, as by -k or --lf: 1 case" in out
+
+
+def test_a_repeat_that_outlasts_the_budget_has_hung_and_stays_failed(project):
+    code = "import time; f = open('count', 'a'); f.write('x'); time.sleep(600 * (f.tell() > 1))"
+    project.matrix(python("job", code))
+    options = "--budget=5s", "--repeat=3"
+    assert "1 failed in" in project.run(*options, code=1)
+    assert [each["outcome"] for each in project.attempts()] == ["passed", "hung"]
+    project.run(*options, "--resume", code=1)
+
+
+def test_a_doubtful_pass_is_pointed_out(project):
+    project.matrix(
+        python("caught", "print('CUDA error: an illegal memory access was encountered')"),
+        python("silent", "print('epoch 1')", progress=r"step (\d+)"),
+    )
+    out = project.run()
+    assert "caught-cpu PASSED, BUT its output shows illegal-access" in out
+    assert "the progress pattern counted no step: silent-cpu" in out
+
+
+def test_the_log_of_a_silent_failure_explains_itself(project):
+    project.matrix(faulty("segfault"), faulty("early-exit"))
+    project.run(code=1)
+    causes = [project.json("explain", each["log"])["cause"] for each in project.attempts()]
+    assert causes == ["native-crash", "unknown"]
+
+
+def test_a_run_that_cannot_start_does_not_leave_the_last_pass_as_the_latest(project):
+    project.matrix(python("job", "pass"))
+    project.run()
+    project.env["CUDA_VISIBLE_DEVICES"] = ""
+    project.run(tier="gpu", code=5)
+    out = project.repro("report", "results")
+    assert out.startswith("FAILED")
+    assert "no usable GPU" in out
+    project.repro("compare", "results", "results", "--last-good", code=1)
 
 
 def test_commands_run_in_the_matrix_folder_with_no_shell_and_no_gpu(project):
@@ -164,6 +203,7 @@ def test_a_worker_that_exits_0_without_training_has_not_passed(project):
         ("--case=jbo-cpu", "did you mean 'job-cpu'"),
         ("--resume", "no run to continue"),
         ("--baseline=nowhere", "no run here"),
+        ("--results=m.toml", "is a file"),
     ],
 )
 def test_bad_usage_exits_4_with_one_message(project, option, message):

@@ -80,6 +80,14 @@ def test_compare_with_the_last_good_night_and_pooled_failures(project):
     )
 
 
+def test_an_empty_journal_does_not_leave_the_last_pass_as_the_latest(project):
+    for _ in range(2):
+        last = write_run(project.folder / "results", [SOAK], [attempt(SOAK.id)])
+    (last / "journal.jsonl").write_bytes(b"")
+    project.repro("report", "results", code=4)
+    assert "the latest run recorded nothing" in project.stderr
+
+
 def test_pruning_keeps_every_record(project):
     runs = [
         write_run(project.folder / "results", [SOAK], [attempt(SOAK.id, **CRASH)]) for _ in "abc"

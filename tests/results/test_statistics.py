@@ -44,6 +44,9 @@ def test_each_change():
     assert change(crash, crash) == "unchanged"
     assert change(clean, crash, known=[]) == "new failure"
     assert change(crash, [attempt(**CRASH | {"ending": "SIGKILL"})]) == "other cause"
+    expected = [attempt(excuse="expected", **CRASH)]
+    assert change(clean, expected, known=[]) == "new failure"
+    assert change([], expected, known=[]) == "new case"
     assert change(crash, clean) == "fixed"
     assert change([attempt(steps=900, **CRASH)], clean) == "inconclusive"
     assert change(clean, [attempt(steps=900, **CRASH)]) == "inconclusive"  # known from other nights

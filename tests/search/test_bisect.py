@@ -49,6 +49,12 @@ def test_a_version_that_cannot_be_tested_widens_the_answer():
     assert (result.first_bad, result.range) == (None, ["441.66", "442.23"])
 
 
+def test_a_search_that_tested_nothing_claims_nothing():
+    result = search(lambda _: True, unusable=VERSIONS)
+    assert (result.first_bad, result.confidence) == (None, 0)
+    assert "no version could be tested" in result.message
+
+
 def test_seeded_searches_are_right_cheap_and_honest():
     usual, rare = simulate(100, 0.05, 1), simulate(60, 0.01, 0.05)
     assert usual["right"] >= 0.95
@@ -126,6 +132,13 @@ def test_only_the_chased_failure_counts_from_a_run(started):
     rows = started.json("bisect", "status")["versions"]
     counts = [(row["passed"], row["failed"], row["other"]) for row in rows]
     assert (counts[1], counts[5]) == ((1, 0, 1), (1, 1, 0))
+
+
+def test_many_easy_cases_do_not_clear_a_version_before_the_failing_one_is_known(started):
+    cases = [case(name=f"job{n}", command=["x"]) for n in range(40)]
+    run = write_run(started.folder, cases, [attempt(each.id) for each in cases * 2])
+    started.repro("bisect", "record", "441.66", "--run", run)
+    assert started.json("bisect", "status")["versions"][2]["passed"] == 2
 
 
 SWITCH = """

@@ -10,6 +10,7 @@ import pytest
 from repro.cases.matrix import load_matrix, shipped_models
 from repro.export.script import script
 from tests.support.jobs import case
+from tests.support.project import TINY
 from tests.support.runs import CRASH, attempt, write_run
 
 SMALL = {"batch_size": 3, "units": 4, "seq_length": 12, "steps": 2, "seed": 5, "check": False}
@@ -42,6 +43,14 @@ def test_every_models_script_gives_the_suites_first_loss(project, framework):
         float(line.split()[-1]) for line in out.splitlines() if line.startswith("step 1 loss")
     ]
     assert losses == pytest.approx([each["first_loss"] for each in project.attempts()], rel=1e-6)
+
+
+def test_variables_that_are_read_at_start_up_take_effect(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os; os._exit(7)")
+    (path := tmp_path / "reproduce.py").write_text(
+        script(case(**TINY, env={"PYTHONPATH": str(tmp_path)}))
+    )
+    assert subprocess.run([sys.executable, path]).returncode == 7
 
 
 @pytest.mark.parametrize("matrix", ["reported", "field"])
