@@ -78,7 +78,12 @@ def start_and_hang(project, workers, hanging=None, *options):
     count = "open('ran', 'a').write('{}')"
     hanging = hanging or faulty("native-hang")
     project.matrix(python("first", count.format(1)), hanging, python("last", count.format(3)))
-    process = project.start_run("-n", min(workers, 1), *options, start_new_session=True)
+    process = project.start_run(
+        *("-n", min(workers, 1), *options),
+        start_new_session=True,
+        # A shell starts background jobs with SIGINT ignored, and their children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     wait_for(lambda: 3 in project.checkpoints())
     return process
 
