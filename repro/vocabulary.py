@@ -55,6 +55,11 @@ class Signature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ending: str | None = None
     phase: Phase | None = None
 
+    @property
+    def needs_check(self) -> bool:
+        """A search for any other failure saves the check's time."""
+        return self.phase == "check"
+
     def matches(self, failure: "Signature") -> bool:
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(failure), strict=True)
         return all(want is None or want.lower() == (got or "").lower() for want, got in pairs)

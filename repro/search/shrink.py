@@ -145,8 +145,7 @@ class _Oracle:
         if time.monotonic() >= self._deadline:
             raise _OutOfTimeError
         chased = self._state.chased
-        # The check costs time and cannot show a crash.
-        if chased and chased.phase != "check":
+        if chased and not chased.needs_check:
             case = case.without_check()
         if case.id not in self._planned:
             self._planned.add(case.id)

@@ -103,7 +103,7 @@ class Unattended:
         # A new interpreter, so that nothing loaded before the switch is in it.
         command = [sys.executable, "-m", "repro", "run", "-q", *self.run_options]
         command += [f"--repeat={attempts}", f"--results={self.folder / results}"]
-        if search.chased and search.chased.outcome != "wrong-result":
+        if search.chased and not search.chased.needs_check:
             command.append("--no-check")
         progress = CommandProgress(None)
         no_limits = Limits(total=float("inf"), startup=None, stall=None, check=0)

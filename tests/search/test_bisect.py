@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import sys
 
@@ -8,7 +9,7 @@ from repro.errors import InputError
 from repro.search.bisect import Bisect, Entry, standing
 from repro.search.versions import read_versions, same_version
 from tests.support.jobs import case
-from tests.support.project import python, wait_for
+from tests.support.project import TINY, planted, python, wait_for
 from tests.support.runs import CRASH, attempt, write_run
 
 VERSIONS = ["431.60", "431.86", "441.66", "442.23", "445.75", "450.99"]
@@ -139,6 +140,22 @@ def test_many_easy_cases_do_not_clear_a_version_before_the_failing_one_is_known(
     run = write_run(started.folder, cases, [attempt(each.id) for each in cases * 2])
     started.repro("bisect", "record", "441.66", "--run", run)
     assert started.json("bisect", "status")["versions"][2]["passed"] == 2
+
+
+@pytest.mark.parametrize(("phase", "checked"), [("check", True), ("training", False)])
+def test_the_check_runs_only_where_it_can_show_the_chased_crash(project, phase, checked):
+    like = write_run(project.folder, [], [attempt(**CRASH | {"phase": phase})])
+    (project.folder / "versions.txt").write_text(f"0.1\n{importlib.metadata.version('torch')}")
+    project.repro("bisect", "start", "versions.txt", "--like", like)
+    project.matrix(TINY | {"env": planted("one-percent")})  # fails its check, if it has one
+    options = "--switch=false", "--component=torch", f"--python=torch={sys.executable}"
+    project.start("bisect", "run", *options, "-m", "cpu", "--matrix=m.toml")
+    pattern = "bisect/runs/*/*/journal.jsonl"
+    ended = wait_for(
+        lambda: [j for j in project.folder.glob(pattern) if '"ended"' in j.read_text()]
+    )
+    outcome = project.attempts(ended[0].parent)[0]["outcome"]
+    assert outcome == ("wrong-result" if checked else "passed")
 
 
 SWITCH = """
