@@ -35,6 +35,11 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
     return f"did you mean {nearest!r}?{others}"
 
 
+def refuse_newer(where: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(f"{where}: format version {version} needs a newer cudnn-rnn-repro")
+
+
 def read_text(path: Path) -> str:
     """Read a file that a user typed."""
     try:

@@ -14,7 +14,7 @@ from repro.cases.model import Model
 from repro.cases.resolve import command_case, model_case
 from repro.cases.settings import NOT_AXES, CommandSettings, MatrixFile, ModelSettings
 from repro.cases.validation import convert, lowercased
-from repro.errors import InputError, read_text, suggest
+from repro.errors import InputError, read_text, refuse_newer, suggest
 from repro.shipped import MATRICES
 from repro.vocabulary import FRAMEWORKS, TIERS, Cause, Outcome, Tier
 
@@ -36,8 +36,8 @@ def load_matrix(name: str, tiers: Sequence[Tier]) -> list[Case]:
     path = find_matrix(name)
     table = _read(path)
     with _located(f"{path}: "):
-        if isinstance(version := table.get("version"), int) and version > 1:
-            raise InputError(f"version: format version {version} needs a newer cudnn-rnn-repro")
+        if isinstance(version := table.get("version"), int):
+            refuse_newer("version", version, 1)
         matrix = convert(table, MatrixFile)
         own = {key: convert(each, Model, f"models.{key}") for key, each in matrix.models.items()}
         if clash := own.keys() & shipped_models().keys():

@@ -113,9 +113,9 @@ class Suite:
             share = self._desk.share(settings.host if settings.every_host else None)
         deadline = time.monotonic() + share
         seat = seat if share or seat.refusal else Seat(refusal=OUT_OF_TIME)
+        longest = max((attempt.seconds for attempt in attempts), default=0)
         while len(attempts) < header.repeat:
             left = deadline - time.monotonic()
-            longest = max((attempt.seconds for attempt in attempts), default=0)
             if attempts and left < 1.5 * longest:  # a repeat would not be likely to end in time
                 break
             if attempts and isinstance(case.job, Command):
@@ -125,6 +125,7 @@ class Suite:
                 attempt = self._runner.attempt(limited, seat)
             else:
                 attempt = self._runner.attempt(case, seat, left if header.budget else None)
+            longest = max(longest, attempt.seconds)
             attempts.append(
                 replace(attempt, log=attempt.log and f"{self._request.folder}/{attempt.log}")
             )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from repro.diagnosis.diagnose import diagnose
 from repro.diagnosis.logtext import tail
-from repro.errors import InputError
+from repro.errors import InputError, refuse_newer
 from repro.records import JOURNAL_VERSION, Attempt, Checkpoint, Opened, Record
 
 JOURNAL = "journal.jsonl"
@@ -24,8 +24,7 @@ class _Versioned(msgspec.Struct):
 
 
 def require_version(path: Path, data: bytes, newest: int) -> None:
-    if (version := msgspec.json.decode(data, type=_Versioned).version) > newest:
-        raise InputError(f"{path}: format version {version} needs a newer cudnn-rnn-repro")
+    refuse_newer(path, msgspec.json.decode(data, type=_Versioned).version, newest)
 
 
 def read_header(folder: Path) -> Opened | None:

@@ -26,6 +26,7 @@ def as_json(search: Bisect) -> dict[str, Any]:
 
 
 def describe(search: Bisect, *, entries: bool = True) -> str:
+    versions = rows(search)
     table = [["version", "passed", "failed", "other", "chance", ""]] + [
         [row["version"]]
         + [str(row[key] or "-") for key in ("passed", "failed", "other")]
@@ -33,9 +34,9 @@ def describe(search: Bisect, *, entries: bool = True) -> str:
             f"{row['probability']:.1%}",
             "skipped" * row["skipped"] or "#" * round(20 * row["probability"]),
         ]
-        for row in rows(search)
+        for row in versions
     ]
-    if (rest := 1 - sum(row["probability"] for row in rows(search))) >= 0.0005:
+    if (rest := 1 - sum(row["probability"] for row in versions)) >= 0.0005:
         table.append(["none of them", "", "", "", f"{rest:.1%}", ""])
     lines = [*aligned(table), ""]
     if entries and search.entries:
