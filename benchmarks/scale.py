@@ -81,9 +81,8 @@ def check(_):
     layer, began = described["model"]["layers"][1], time.process_time()
     weights, inputs = seeded_weights(layer, 300, random), Inputs(described, layer, 300, random)
     lengths = inputs.mask[inputs.rows].sum(1)
-    wall = timed(
-        lambda: reference(layer, weights, inputs.x[inputs.rows], lengths, inputs.cotangent)
-    )
+    cotangents = inputs.d_output, inputs.d_states
+    wall = timed(lambda: reference(layer, weights, inputs.x[inputs.rows], lengths, *cotangents))
     print(f"check: {time.process_time() - began:.0f} s of CPU, the reference in {wall:.0f} s")
 
 

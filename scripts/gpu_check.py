@@ -1,126 +1,203 @@
-"""Check on a real GPU all that CI cannot: `python scripts/gpu_check.py [FOLDER] [repro options]`.
+"""Check on a real GPU all that CI cannot, and print the figures that the docs need.
 
-It uses the frameworks that `pytest -m gpu` would, and aims at under 10 minutes. The only faults
-that it causes are an out-of-memory error under a cap and a device-side assert in its own process.
+It uses the frameworks that `pytest -m gpu` would, and other options go to `repro run`. The only
+faults that it causes are an out-of-memory error under a cap, a sequence that cuDNN refuses, and a
+device-side assert in its own process.
 """
 
+import argparse
 import json
 import subprocess
 import sys
 import time
+import tomllib
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
 from repro.cases.case import Training
 from repro.cases.memory import estimate
 from repro.diagnosis.environment import interpreter_for
+from repro.records import Attempt
 from repro.results.run import Run, load_latest
 from repro.runner.settings import parse_framework, parse_pythons
+from repro.shipped import MATRICES, ROOT
 from repro.wording import size
+from repro.worker.check import TOLERANCES
 
-FOLDER = Path(sys.argv[1] if sys.argv[1:] else "results/gpu-check").absolute()
-OPTIONS = sys.argv[2:]
-PYTHONS = [option for option in OPTIONS if option.startswith("--python=")]
-SMALL = {"model": "lstm-256", "steps": 10}
+Table = dict[str, Any]
+ONE = {"model": "lstm-256", "steps": 10}
+SMALL = {"batch_size": 3, "units": 8, "seq_length": 12, "steps": 2, "validation_steps": 1}
 ASSERT = "import torch; torch.ones(2).cuda()[torch.tensor([5]).cuda()]; torch.cuda.synchronize()"
-results: list[bool] = []
+MEMORY_TOLERANCE = 0.15
 
 
-def repro(*arguments: str) -> subprocess.CompletedProcess[str]:
+class Check:
+    def __init__(self, folder: Path, small: bool, options: list[str]) -> None:
+        self.results: list[bool] = []
+        self._folder, self._small, self._options = folder, small, options
+        self._pythons = [option for option in options if option.startswith("--python=")]
+        self._errors: dict[str, float] = {}
+
+    def basics(self) -> None:
+        doctor = _repro("doctor", "--json", *self._pythons)
+        findings = json.loads(doctor.stdout)["findings"]
+        self._claim("the doctor finds no fault", doctor.returncode == 0, findings)
+        axes = [
+            ONE,
+            ONE | {"cudnn": False},
+            ONE | {"cell": "gru", "precision": "float16", "mask": "right"},
+            ONE | {"precision": "bfloat16", "memory_fraction": 0.5, "read_loss": False},
+            ONE | {"memory_growth": True, "framework": "tensorflow"},
+        ]
+        run = self._run("axes", {"cases": axes})
+        ran = _ran(run)
+        print(*{attempt.stack for attempt in ran}, sep="\n")
+        stacks = [attempt.stack for attempt in ran]
+        self._claim("the stack is whole", all(s.driver and s.cuda and s.cudnn for s in stacks))
+        self._claim("NVML gave peak memory", all(a.gpu and a.gpu.peak_bytes for a in ran))
+        self._claim("Xids were watched", all(a.gpu and a.gpu.xid_sources for a in ran))
+        self._claim("attempts were forked", all(a.isolation == "fork" for a in ran), run.notes)
+
+        spawned = self._run("spawn", {"cases": [ONE]}, "--isolation=spawn", "--no-check")
+        forked = {attempt.case: attempt.first_loss for attempt in ran}
+        pairs = [(attempt.first_loss, forked[attempt.case]) for attempt in _ran(spawned)]
+        self._claim("fork and spawn agree", all(a is not None and a == b for a, b in pairs), pairs)
+        for attempt in _ran(spawned):
+            self._export(spawned, attempt)
+
+    def faults(self) -> None:
+        long = {"model": "rmsprop-120", "framework": "torch", "batch_size": 2, "steps": 1}
+        cases = [
+            {"model": "embedding-5521", "memory_limit_gib": 0.5, "expect": "out-of-memory"},
+            long | {"seq_length": 65_536, "check": False, "expect": "cudnn-not-supported"},
+        ]
+        causes = {"a cap gives": "out-of-memory", "65,536 steps give": "cudnn-not-supported"}
+        if "--framework=tensorflow" not in self._options:
+            expected = {"cause": "device-assert", "outcome": "error"}
+            command = [self._python("torch"), "-c", ASSERT]
+            cases.append({"name": "assert", "command": command, "expect": expected})
+            causes["a bad index gives"] = "device-assert"
+        else:
+            del causes["65,536 steps give"]
+        ran = _ran(self._run("faults", {"cases": [*cases, ONE | SMALL]}, shrinkable=False))
+        for fault, cause in causes.items():
+            self._claim(f"{fault} {cause}", any(a.cause == cause for a in ran))
+        print("     their Xids:", [xid for a in ran if a.gpu for xid in a.gpu.xids])
+
+    def matrix(self, name: str) -> None:
+        table = tomllib.loads((MATRICES / f"{name}.toml").read_text(encoding="utf-8"))
+        for isolation in ("fork", "spawn"):
+            self._run(f"{name}-{isolation}", table, f"--isolation={isolation}")
+
+    def memory(self) -> None:
+        """TensorFlow takes the whole card, and the check has a peak of its own."""
+        common = {"framework": "torch", "steps": 3, "validation_steps": 0, "check": False}
+        cases = [
+            common | {"model": "embedding-5521", "batch_size": [16, 128]},
+            common | {"model": "imdb", "batch_size": 512, "cell": ["lstm", "gru"]},
+            common | {"model": "stacked", "batch_size": 1024, "units": 512},
+        ]
+        run = self._run("memory", {"cases": cases})
+        for attempt in _ran(run):
+            job = run.cases[attempt.case].job
+            assert isinstance(job, Training)
+            estimated = estimate(job.model, "torch").total
+            measured = (attempt.gpu and attempt.gpu.peak_bytes) or 1
+            claim = f"{attempt.case}: estimated {size(estimated)}, measured {size(measured)}"
+            if self._small:
+                print("    ", claim)
+            else:
+                self._claim(claim, abs(estimated / measured - 1) <= MEMORY_TOLERANCE)
+
+    def speed(self) -> None:
+        """In the interpreters that `pytest -m gpu` finds by itself."""
+        only = [o.partition("=")[2] for o in self._options if o.startswith("--framework=")]
+        for name in ("isolation", "throughput"):
+            command = [sys.executable, "-m", f"benchmarks.{name}", "gpu", *only]
+            self._claim(
+                f"the {name} benchmark ran", not subprocess.run(command, cwd=ROOT).returncode
+            )
+
+    def print_errors(self) -> None:
+        print("\nthe check's worst errors, for calibrating its tolerances:")
+        for kind, error in sorted(self._errors.items()):
+            *_, precision, tensor = kind.split()
+            print(f"  {kind}: {error:.1e} of {TOLERANCES[precision][tensor == 'gradient']:g}")
+
+    def _run(self, name: str, matrix: Table, *options: str, shrinkable: bool = True) -> Run:
+        if self._small and shrinkable:
+            cases = [
+                case | {"gpu": case.get("gpu", {}) | SMALL | {"seed": number}}
+                for number, case in enumerate(matrix["cases"])
+            ]
+            matrix = matrix | {"cases": cases}
+        path, results, began = self._folder / f"{name}.toml", self._folder / name, time.monotonic()
+        path.write_text(tomli_w.dumps(matrix), encoding="utf-8")
+        chosen = [f"--matrix={path}", f"--results={results}", *options, *self._options]
+        done = _repro("run", "-q", "-m", "gpu", *chosen)
+        claim = f"the {name} run is green, in {time.monotonic() - began:.0f} s"
+        self._claim(claim, done.returncode == 0, done.stdout)
+        if done.returncode not in (0, 1):
+            sys.exit(done.returncode)
+        run = load_latest(results)
+        for kind, error in (pair for attempt in run.attempts for pair in attempt.errors.items()):
+            self._errors[kind] = max(error, self._errors.get(kind, 0.0))
+        return run
+
+    def _export(self, run: Run, attempt: Attempt) -> None:
+        out = self._folder / f"export-{attempt.id}"
+        _repro("export", attempt.case, f"--run={run.folders[0]}", f"--out={out}")
+        command = [self._python(str(run.cases[attempt.case].framework)), str(out / "reproduce.py")]
+        done = subprocess.run(command, text=True, capture_output=True)
+        loss = float(done.stdout.partition("step 1 loss")[2].partition("\n")[0] or "nan")
+        agrees = done.returncode == 0 and abs(loss - (attempt.first_loss or 0)) < 1e-4
+        self._claim("the exported script agrees", agrees, done.stdout + done.stderr)
+
+    def _python(self, framework: str) -> str:
+        pythons = parse_pythons(option.removeprefix("--python=") for option in self._pythons)
+        return interpreter_for(parse_framework(framework), pythons)
+
+    def _claim(self, claim: str, holds: object, otherwise: object = "") -> None:
+        self.results.append(bool(holds))
+        print("ok  " if holds else "FAIL", claim, "" if holds else f"\n{otherwise}", flush=True)
+
+
+PARTS: dict[str, Callable[[Check], None]] = {
+    "basics": Check.basics,
+    "faults": Check.faults,
+    "memory": Check.memory,
+    "smoke": lambda check: check.matrix("smoke"),
+    "speed": Check.speed,
+    "field": lambda check: check.matrix("field"),
+    "reported": lambda check: check.matrix("reported"),
+}
+
+
+def _repro(*arguments: str) -> subprocess.CompletedProcess[str]:
     command = [sys.executable, "-m", "repro", *arguments]
     return subprocess.run(command, text=True, stdout=subprocess.PIPE)
 
 
-def run(name: str, cases: list[dict[str, object]] | None, *options: str) -> Run:
-    matrix = FOLDER / f"{name}.toml"
-    if cases:
-        matrix.write_text(tomli_w.dumps({"cases": cases}))
-    chosen = [f"--matrix={matrix if cases else name}", f"--results={FOLDER / name}"]
-    done = repro("run", "-q", "-m", "gpu", *chosen, *options, *OPTIONS)
-    check(f"the {name} run is green", done.returncode == 0, done.stdout)
-    if not (FOLDER / name).exists():
-        sys.exit(1)
-    return load_latest(FOLDER / name)
-
-
-def check(claim: str, holds: object, otherwise: object = "") -> None:
-    results.append(bool(holds))
-    print("ok  " if holds else "FAIL", claim, "" if holds else f"\n{otherwise}", flush=True)
-
-
-def python(framework: str) -> str:
-    pythons = parse_pythons(option.removeprefix("--python=") for option in PYTHONS)
-    return interpreter_for(parse_framework(framework), pythons)
+def _ran(run: Run) -> list[Attempt]:
+    return [attempt for attempt in run.attempts if attempt.ran]
 
 
 def main() -> int:
-    began = time.monotonic()
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    doctor = repro("doctor", "--json", *PYTHONS)
-    check(
-        "the doctor finds no fault", doctor.returncode == 0, json.loads(doctor.stdout)["findings"]
-    )
-
-    smoke = run("smoke", None)
-    ran = [attempt for attempt in smoke.attempts if attempt.ran]
-    frameworks = sorted({str(smoke.cases[attempt.case].framework) for attempt in ran})
-    print(*{attempt.stack for attempt in ran}, sep="\n")
-    check("cuDNN ran backward", all(a.proof and a.proof.backward for a in ran), ran)
-    check("the stack is whole", all(a.stack.driver and a.stack.cuda and a.stack.cudnn for a in ran))
-    check("NVML gave peak memory", all(a.gpu and a.gpu.peak_bytes for a in ran))
-    check("Xids were watched", all(a.gpu and a.gpu.xid_sources for a in ran))
-    check("attempts were forked", all(a.isolation == "fork" for a in ran), smoke.notes)
-
-    axes = run(
-        "axes",
-        [
-            SMALL,
-            SMALL | {"cudnn": False},
-            SMALL | {"cell": ["gru", "rnn"]},
-            SMALL | {"precision": ["float32", "float16"], "mask": "right"},
-            SMALL | {"memory_fraction": 0.5},
-            SMALL | {"memory_growth": True, "framework": "tensorflow"},
-            {"model": "imdb", "steps": 200, "batch_size": 8, "read_loss": False, "check": False},
-            {"model": "embedding-5521", "memory_limit_gib": 2, "expect": "out-of-memory"},
-        ],
-    )
-    capped = [attempt for attempt in axes.attempts if "limit2gib" in attempt.case and attempt.ran]
-    check("a cap gives out-of-memory", {attempt.cause for attempt in capped} == {"out-of-memory"})
-
-    spawned = run("spawn", [SMALL], "--isolation=spawn", "--no-check")
-    forked = {attempt.case: attempt.first_loss for attempt in axes.attempts}
-    pairs = [(a.first_loss, forked[a.case]) for a in spawned.attempts if a.ran]
-    check("fork and spawn agree", all(a is not None and a == b for a, b in pairs), pairs)
-    for attempt in filter(lambda attempt: attempt.first_loss, spawned.attempts):
-        out = FOLDER / f"export-{attempt.id}"
-        repro("export", attempt.case, f"--run={FOLDER / 'spawn'}", f"--out={out}")
-        command = [python(str(spawned.cases[attempt.case].framework)), str(out / "reproduce.py")]
-        printed = subprocess.run(command, text=True, capture_output=True).stdout
-        loss = float(printed.partition("step 1 loss")[2].partition("\n")[0] or "nan")
-        check("the exported script agrees", abs(loss - (attempt.first_loss or 0)) < 1e-4, printed)
-
-    if "torch" in frameworks:
-        asserting = {"name": "assert", "command": [python("torch"), "-c", ASSERT]}
-        after = run(
-            "assert",
-            [asserting | {"expect": {"cause": "device-assert", "outcome": "error"}}, SMALL],
-        )
-        check("a device-side assert is recognised", after.attempts[0].excuse == "expected")
-        print("     its Xids:", after.attempts[0].gpu and after.attempts[0].gpu.xids)
-
-    print("\nworst errors, for calibrating the tolerances:")
-    errors = [error for attempt in ran + axes.attempts for error in attempt.errors.items()]
-    for kind, error in dict(sorted(errors)).items():
-        print(f"  {kind}: {error:.1e}")
-    print("estimated and measured memory (TensorFlow takes the whole card, so torch only):")
-    for attempt in ran:
-        job = smoke.cases[attempt.case].job
-        if isinstance(job, Training) and job.framework == "torch" and attempt.gpu:
-            estimated = estimate(job.model, "torch").total
-            print(f"  {attempt.case}: {size(estimated)}, {size(attempt.gpu.peak_bytes or 0)}")
-    failed = results.count(False)
-    print(f"{len(results) - failed} passed, {failed} failed in {time.monotonic() - began:.0f} s")
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("folder", nargs="?", type=Path, default="results/gpu-check")
+    parser.add_argument("--part", action="append", choices=PARTS, help="default: all, in order")
+    parser.add_argument("--small", action="store_true", help="a rehearsal, at small sizes")
+    arguments, options = parser.parse_known_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    check, began = Check(arguments.folder.absolute(), arguments.small, options), time.monotonic()
+    for part in arguments.part or PARTS:
+        PARTS[part](check)
+    check.print_errors()
+    passed, failed = check.results.count(True), check.results.count(False)
+    print(f"{passed} passed, {failed} failed in {time.monotonic() - began:.0f} s")
     return int(bool(failed))
 
 

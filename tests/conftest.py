@@ -22,23 +22,24 @@ def project(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def fake_libraries(tmp_path_factory):
-    from tests.support.project import compile_library
+def driver(tmp_path_factory):
+    """The folder of the stand-in's libraries."""
+    from tests.support import standin
 
     if sys.platform != "linux" or not shutil.which("cc"):
-        pytest.skip("the fake libraries need Linux and a C compiler")
-    folder = tmp_path_factory.mktemp("libraries")
-    compile_library("fake_nvml.c", folder / "nvml" / "libnvidia-ml.so.1")
-    compile_library("fake_cuda.c", folder / "cuda" / "libcuda.so.1", "-Wl,-soname,libcuda.so.1")
+        pytest.skip("the stand-in needs Linux and a C compiler")
+    folder = tmp_path_factory.mktemp("standin")
+    standin.build_driver(folder)
     return folder
 
 
 @pytest.fixture
-def gpus(project, fake_libraries):
-    """Gives the project one fake GPU. Files in the returned folder change what NVML says."""
+def gpus(project, driver):
+    """Gives the project one stand-in card. Files in the returned folder change its state."""
+    from tests.support import standin
+
     state = project.folder / "gpus"
     state.mkdir()
     (state / "kernel.log").touch()
-    path = f"{fake_libraries / 'nvml'}:{fake_libraries / 'cuda'}"
-    project.env |= {"FAKE_GPUS": str(state), "LD_LIBRARY_PATH": path}
+    project.env |= standin.variables(driver, state)
     return state

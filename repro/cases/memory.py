@@ -55,3 +55,13 @@ def estimate(model: Model, framework: Framework, precision: str = "float32") -> 
         inputs = layer.directions * output
         activations += 2 * inputs
     return Estimate(4 * parameter_count(model), reserve, workspace, activations)
+
+
+def held_back(framework: Framework, card_bytes: int, capability: tuple[int, int] | None) -> int:
+    """What the framework leaves unused: TensorFlow's MinSystemMemory, in gpu_device.cc."""
+    if framework != "tensorflow":
+        return 0
+    if card_bytes < 2**31:
+        return 225 * MIB
+    major = capability[0] if capability else 9
+    return (500 if major <= 6 else {7: 1050, 8: 1536}.get(major, 1800)) * MIB

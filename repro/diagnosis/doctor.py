@@ -32,7 +32,7 @@ def examine_machine(machine: Machine) -> Iterator[Finding]:
     elif machine.has_driver and machine.error:
         yield Finding("gpu-lost", f"NVML says {machine.error!r}", "check nvidia-smi, and reboot")
     for gpu in machine.gpus:
-        if not gpu.uuid:
+        if not (gpu.uuid or gpu.forbidden):
             yield Finding(
                 "gpu-lost", f"GPU {gpu.index} does not answer", causes()["gpu-lost"].advice
             )
@@ -152,14 +152,30 @@ def _fit(environment: Environment, machine: Machine) -> Iterator[Finding]:
                 f"runs CUDA {offered[0]}.{offered[1]} at most",
                 "update the driver, or install a build for an older CUDA",
             )
+    if environment.cuda_build and machine.usable and not environment.architectures:
+        yield Finding(
+            "unsupported-gpu",
+            "this build does not say which GPUs it has code for, so that was not checked",
+            "run the smoke matrix to see",
+            "warning",
+        )
     for gpu in machine.usable:
-        known = gpu.capability and environment.architectures
-        if known and gpu.capability and not has_code_for(environment.architectures, gpu.capability):
+        if not gpu.capability:
+            continue
+        card = f"{gpu.name} (compute capability {gpu.capability[0]}.{gpu.capability[1]})"
+        architectures = environment.architectures
+        if architectures and not has_code_for(architectures, gpu.capability):
             yield Finding(
                 "unsupported-gpu",
-                f"no code for {gpu.name} (compute capability {gpu.capability[0]}."
-                f"{gpu.capability[1]}); the build has {', '.join(environment.architectures)}",
+                f"no code for {card}; the build has {', '.join(architectures)}",
                 causes()["unsupported-gpu"].advice,
+            )
+        if gpu.capability < (7, 5) and _numbers(environment.cudnn_version or "") >= (9, 11):
+            yield Finding(
+                "unsupported-gpu",
+                f"cuDNN {environment.cudnn_version} cannot run on {card}: "
+                "9.11 dropped the cards below 7.5 (source: pytorch issue 162574)",
+                "install cuDNN 9.10 or older, such as nvidia-cudnn-cu12==9.10.2.21",
             )
 
 

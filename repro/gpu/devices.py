@@ -6,11 +6,13 @@ from functools import cache
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
+from repro.gpu.xids import bus_address
 from repro.isolation.supervisor import ask
 
 NVML_CHILD = [sys.executable, "-P", str(Path(__file__).with_name("nvml_child.py"))]
-LIST_PATIENCE = 30.0
+LIST_PATIENCE = 60.0
 PROBE_PATIENCE = 60.0
 _LIBRARY_NOT_FOUND, DRIVER_MISMATCH = 12, 18
 
@@ -23,6 +25,18 @@ class Gpu(msgspec.Struct, frozen=True):
     bus: str | None = None
     capability: tuple[int, int] | None = None
     driver_model: int | None = None  # Windows only; 0 is WDDM
+    forbidden: bool = False  # this user may not use it, as under Slurm's cgroups
+    cuda_index: int | None = None  # CUDA counts from the fastest card, NVML by bus
+
+
+class _CudaCard(msgspec.Struct, frozen=True):
+    bus: str
+    memory_bytes: int
+
+
+class Health(msgspec.Struct, frozen=True):
+    fault: str | None = None  # why it cannot be used
+    busy: str | None = None  # it is sound, but others hold it
 
 
 class Machine(msgspec.Struct, frozen=True):
@@ -50,7 +64,7 @@ class Machine(msgspec.Struct, frozen=True):
         if any(gpu.uuid for gpu in self.gpus):
             return (
                 f"no usable GPU: CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']!r} "
-                "names none of this machine's whole GPUs. Unset it, or give an index or UUID"
+                "names none of this machine's whole GPUs. Unset it, or give a UUID"
             )
         return "no usable GPU: the driver lists none that answers. Check nvidia-smi"
 
@@ -65,7 +79,38 @@ def machine() -> Machine:
         {key: value for key, value in gpu.items() if value is not None}
         for gpu in facts.get("gpus", [])
     ]
-    return msgspec.convert(facts, Machine)
+    found = msgspec.convert(facts, Machine)
+    return replace(found, gpus=_completed_by_cuda(found.gpus))
+
+
+def _completed_by_cuda(gpus: list[Gpu]) -> list[Gpu]:
+    """Add what NVML cannot say: CUDA's numbering, and the size of unified memory (GB10)."""
+    answering = [gpu for gpu in gpus if gpu.uuid]
+    entries = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    numbered = any(entry.strip().isdecimal() for entry in entries)
+    if not (numbered and len(answering) > 1) and all(gpu.memory_bytes for gpu in answering):
+        cards = []
+    else:
+        env = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
+        progress, _ = ask([*NVML_CHILD, "cuda"], env, LIST_PATIENCE)
+        cards = msgspec.convert(progress.facts.get("cards", []), list[_CudaCard])
+    by_bus = {bus_address(card.bus): (index, card) for index, card in enumerate(cards)}
+    # Cards of one model are equally fast, and so in NVML's order.
+    alike = len({gpu.name for gpu in answering}) == 1
+    in_bus_order = alike or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    allowed = [gpu for gpu in gpus if not gpu.forbidden]
+
+    def completed(gpu: Gpu) -> Gpu:
+        if gpu.bus and (known := by_bus.get(bus_address(gpu.bus))):
+            index, card = known
+            return replace(
+                gpu, cuda_index=index, memory_bytes=gpu.memory_bytes or card.memory_bytes
+            )
+        if in_bus_order and not cards and gpu in allowed:
+            return replace(gpu, cuda_index=allowed.index(gpu))
+        return gpu
+
+    return list(map(completed, gpus))
 
 
 def visible(gpus: list[Gpu], variable: str | None) -> list[Gpu]:
@@ -76,7 +121,7 @@ def visible(gpus: list[Gpu], variable: str | None) -> list[Gpu]:
         matches = [
             gpu
             for gpu in gpus
-            if (gpu.uuid.startswith(entry) if by_prefix else str(gpu.index) == entry)
+            if (gpu.uuid.startswith(entry) if by_prefix else str(gpu.cuda_index) == entry)
         ]
         if len(matches) != 1 or matches[0] in chosen:
             break
@@ -84,12 +129,11 @@ def visible(gpus: list[Gpu], variable: str | None) -> list[Gpu]:
     return [gpu for gpu in chosen if gpu.uuid]
 
 
-def probe(gpu: Gpu) -> str | None:
-    """Why the GPU cannot be used, or None if it works."""
+def probe(gpu: Gpu) -> Health:
     env = {**os.environ, "CUDA_VISIBLE_DEVICES": gpu.uuid}
     progress, ending = ask([*NVML_CHILD, "probe", gpu.uuid], env, PROBE_PATIENCE)
     if problem := progress.facts.get("lost") or progress.facts.get("error"):
-        return f"it failed its health probe: {problem}"
+        return Health(fault=f"it failed its health probe: {problem}")
     if not progress.facts.get("healthy"):
-        return f"its health probe {'hung' if ending.timeout else 'crashed'}"
-    return None
+        return Health(fault=f"its health probe {'hung' if ending.timeout else 'crashed'}")
+    return Health(busy=progress.facts.get("busy"))

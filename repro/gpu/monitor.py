@@ -11,6 +11,7 @@ from repro.gpu.xids import KernelLog, Xid, is_excused, merge
 from repro.records import GpuReadings
 
 _PATIENCE = 10.0
+_START_PATIENCE = 30.0  # a card without persistence mode starts slowly
 _THROTTLING = {
     0x4: "power cap",
     0x8: "hardware slowdown",
@@ -39,7 +40,7 @@ class Monitor:
         )
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
-        self._ready.wait(_PATIENCE)
+        self._ready.wait(_START_PATIENCE)
         # Only a process that was on the card before the attempt began is provably foreign.
         self._foreign: list[int] | None = self._first.get("pids")
 

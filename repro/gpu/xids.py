@@ -24,7 +24,7 @@ class KernelLog:
 
     def __init__(self, path: str, bus: str | None) -> None:
         self.xids: list[Xid] = []
-        self._bus, self._unread = bus and _address(bus), b""
+        self._bus, self._unread = bus and bus_address(bus), b""
         self._file: int | None = None
         with contextlib.suppress(OSError):
             if bus:
@@ -45,7 +45,7 @@ class KernelLog:
                 return
             lines, _, self._unread = (self._unread + data).rpartition(b"\n")
             for bus, number, pid in _LINE.findall(lines):
-                if _address(bus.decode()) == self._bus:
+                if bus_address(bus.decode()) == self._bus:
                     self.xids.append(Xid(int(number), time.time(), int(pid) if pid else None))
 
     def close(self) -> None:
@@ -55,7 +55,7 @@ class KernelLog:
             self._file = None
 
 
-def _address(bus: str) -> tuple[int, ...]:
+def bus_address(bus: str) -> tuple[int, ...]:
     """NVML writes 00000000:01:00.0 and the kernel 0000:01:00."""
     return tuple(int(part, 16) for part in bus.partition(".")[0].split(":"))
 

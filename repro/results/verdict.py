@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from repro.cases.case import Case, Command
+from repro.cases.case import Case, Command, Training
 from repro.records import Attempt
 from repro.results.run import Run
 from repro.wording import counted
@@ -88,6 +88,11 @@ def _caveats(run: Run) -> list[str]:
         cut += [k for k, own in groups.items() if own[-1].ran and len(own) < run.header.repeat]
     if cut:
         caveats.append(f"cut short by the time budget: {listed(cut)}")
+    if unchecked := {a.key for a in run.attempts if _passed_unchecked(a, run.cases[a.case])}:
+        caveats.append(
+            f"ANSWERS WERE NOT CHECKED in {counted(len(unchecked), 'case')} "
+            "(--no-check, or check = false): wrong numbers could have passed"
+        )
     if silent := [a.key for a in run.attempts if _never_progressed(a, run.cases[a.case])]:
         caveats.append(f"passed, but the progress pattern counted no step: {listed(silent)}")
     readings = [(attempt.key, attempt.gpu) for attempt in run.attempts if attempt.gpu]
@@ -99,6 +104,10 @@ def _caveats(run: Run) -> list[str]:
     if shared := [key for key, gpu in readings if gpu.other_processes]:
         caveats.append(f"other processes were on the card during {counted(len(shared), 'attempt')}")
     return caveats + run.notes
+
+
+def _passed_unchecked(attempt: Attempt, case: Case) -> bool:
+    return attempt.outcome == "passed" and isinstance(case.job, Training) and not case.job.check
 
 
 def _never_progressed(attempt: Attempt, case: Case) -> bool:

@@ -9,12 +9,12 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from repro.cases.case import Case, Training
-from repro.cases.memory import estimate
+from repro.cases.memory import estimate, held_back
 from repro.diagnosis.doctor import examine, examine_machine
 from repro.diagnosis.environment import Environment, interpreter_for, survey
 from repro.gpu.devices import Gpu, machine, probe
 from repro.gpu.leases import lease
-from repro.records import Checkpoint, Excuse, Problem, Record, Stack
+from repro.records import Checkpoint, Excuse, Note, Problem, Record, Stack
 from repro.runner.settings import RunnerSettings
 from repro.wording import size
 
@@ -114,9 +114,13 @@ class Host:
     def probe(self, gpu: Gpu) -> bool:
         """Whether the GPU works. If not, it is out of the run."""
         self._probed.add(gpu.uuid)
-        if problem := probe(gpu):
-            self.retire(gpu, problem)
-        return not problem
+        health = probe(gpu)
+        if health.fault:
+            self.retire(gpu, health.fault)
+        elif health.busy:
+            message = f"GPU {gpu.index} was full or held by another program ({health.busy})"
+            self._recorder.append(Note(message))
+        return not health.fault
 
     def retire(self, gpu: Gpu, why: str) -> None:
         message = f"GPU {gpu.index} ({gpu.name}, {gpu.uuid}) is out of the run: {why}"
@@ -136,23 +140,25 @@ class Host:
         if not (gpus := machine().usable):
             return Seat(refusal=machine().why_no_gpu)
         if not any(_fits(case, gpu) for gpu in gpus):
-            largest = max(gpu.memory_bytes or 0 for gpu in gpus)
-            reason = f"it needs an estimated {size(_needs(case))} and the card has {size(largest)}"
+            largest = max(gpus, key=lambda gpu: gpu.memory_bytes or 0)
+            needs, has = size(_needs(case, largest)), size(largest.memory_bytes or 0)
+            reason = f"it needs an estimated {needs} and the card has {has}"
             return Seat(refusal=reason, excuse=None if demanded else "too-big")
         if isinstance(case.job, Training) and case.job.limits_memory:
             unknown = not all(gpu.memory_bytes for gpu in gpus)
-            reason = "NVML does not give the card's size, which a memory limit needs"
+            reason = "neither NVML nor CUDA gives the card's size, which a memory limit needs"
             return Seat(refusal=reason, excuse="unsupported") if unknown else None
         return None
 
 
-def _needs(case: Case) -> int:
+def _needs(case: Case, gpu: Gpu) -> int:
     """Zero for a command, and for a case that limits its memory on purpose."""
     job = case.job
     if not isinstance(job, Training) or job.limits_memory:
         return 0
-    return estimate(job.model, job.framework, job.precision).total
+    unusable = held_back(job.framework, gpu.memory_bytes or 0, gpu.capability)
+    return estimate(job.model, job.framework, job.precision).total + unusable
 
 
 def _fits(case: Case, gpu: Gpu) -> bool:
-    return gpu.memory_bytes is None or _needs(case) <= gpu.memory_bytes
+    return gpu.memory_bytes is None or _needs(case, gpu) <= gpu.memory_bytes

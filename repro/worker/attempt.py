@@ -41,18 +41,21 @@ def load_backend(framework: str) -> Any:
 
 def _train(backend: Any, job: Json, reporter: Reporter) -> None:
     from .data import Batches
+    from .life import Life
 
     model = job["model"]
     trainer = backend.Trainer(job, Batches(job), reporter)
     reporter.device_bytes = trainer.device_bytes
+    life = Life(model, trainer)
     reporter.enter("training")
     epoch = model["steps_per_epoch"] or model["steps"]
     with contextlib.suppress(OutOfTime):
         for first in range(0, model["steps"], epoch):
             trainer.run_epoch(range(first, min(first + epoch, model["steps"])))
-            reporter.require_finite(trainer.mean_loss())
+            reporter.require_possible(trainer.mean_loss())
     # Launches are asynchronous: a fault may only surface once the device is waited for.
     loss = trainer.mean_loss()
-    reporter.require_finite(loss)
+    reporter.require_possible(loss)
     trainer.synchronize()
     reporter.send(last_loss=loss)
+    life.require()

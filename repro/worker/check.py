@@ -12,12 +12,10 @@ import numpy as np
 
 from .data import row_lengths
 from .job import GATES, Stop, directions, layers_with_inputs
-from .reference import reference
+from .reference import Answer, reference, state_count
 
 if TYPE_CHECKING:
     from .job import Array, Json, Weights
-
-    Answer = tuple[Array, Array, Weights]
 
 # For outputs and for gradients, relative to the tensor's largest entry.
 TOLERANCES = {
@@ -29,7 +27,7 @@ TOLERANCES = {
 
 
 class Inputs:
-    """A full batch of input, and a cotangent at every time step for a few of its rows."""
+    """A full batch of input. For a few of its rows, a cotangent for every output and state."""
 
     def __init__(self, job: Json, layer: Json, width: int, random: np.random.RandomState) -> None:
         batch, length = job["model"]["batch_size"], job["model"]["seq_length"]
@@ -41,8 +39,11 @@ class Inputs:
         ends = np.full(batch, length) if self.lengths is None else self.lengths
         self.mask = np.arange(length) < ends[:, None]
         shape = (len(self.rows), length, directions(layer) * layer["units"])
-        self.cotangent = random.standard_normal(shape).astype("float32")
-        self.cotangent *= self.mask[self.rows, :, None]
+        self.d_output = random.standard_normal(shape).astype("float32")
+        self.d_output *= self.mask[self.rows, :, None]
+        groups = layer["num_layers"] * directions(layer)
+        states = (len(self.rows), groups, state_count(layer), layer["units"])
+        self.d_states = random.standard_normal(states).astype("float32")
 
 
 def check_model(backend: Any, job: Json) -> dict[str, float]:
@@ -80,8 +81,9 @@ def _check_layer(
     weights = seeded_weights(layer, width, random)
     inputs = Inputs(job, layer, width, random)
     rows, mask = inputs.rows, inputs.mask[inputs.rows]
-    expected = reference(layer, weights, inputs.x[rows], mask.sum(1), inputs.cotangent)
-    np.copyto(expected[0], 0, where=~mask[:, :, None])
+    expected = reference(
+        layer, weights, inputs.x[rows], mask.sum(1), inputs.d_output, inputs.d_states
+    )
     # Rounding can put a value on the other side of relu's kink, which rightly changes gradients.
     smooth = layer["activation"] != "relu"
 
@@ -90,7 +92,7 @@ def _check_layer(
         backend.allow_tf32(precision == "tf32")
         twin = backend.Twin(job, {**layer, "dropout": 0.0}, weights)
         first = _run(twin, job, inputs)
-        got = (first[0][rows], first[1], first[2])
+        got = first._replace(output=first.output[rows], states=first.states[rows])
         where = f"{name} differs from the float64 reference in {precision}"
         yield from _compare(got, expected, precision, where, rows, rows, gradients=smooth)
 
@@ -107,14 +109,15 @@ def _check_layer(
 
 
 def _run(twin: Any, job: Json, inputs: Inputs) -> Answer:
-    output, dx, gradients = twin.run(inputs)
+    answer: Answer = twin.run(inputs)
     proof = twin.proof
     through_cudnn = min(proof["forward"], proof["backward"]) >= proof["calls"]
     if job["tier"] == "gpu" and job["cudnn"] and not through_cudnn:
         raise Stop("fallback", "the check did not run through cuDNN")
-    if inputs.lengths is not None:
-        output = np.where(inputs.mask[:, :, None], output, 0)  # frameworks pad differently
-    return output, dx, gradients
+    if inputs.lengths is None:
+        return answer
+    # Frameworks pad differently.
+    return answer._replace(output=np.where(inputs.mask[:, :, None], answer.output, 0))
 
 
 def _compare(
@@ -126,25 +129,29 @@ def _compare(
     gradient_rows: list[int],
     gradients: bool,
 ) -> Iterator[tuple[str, float]]:
-    tensors: list[tuple[str, Array, Array, list[int] | None]] = [
-        ("output", got[0], expected[0], output_rows)
-    ]
-    if gradients:
-        tensors.append(("input gradient", got[1], expected[1], gradient_rows))
-        for group, (ours, theirs) in enumerate(zip(got[2], expected[2])):
-            for name, a, b in zip(("kernel", "recurrent kernel", "bias"), ours, theirs):
-                tensors.append((f"gradient of {name} {group}", np.atleast_2d(a), b, None))
-    for name, a, b, rows in tensors:
-        tolerance = TOLERANCES[precision][name != "output"]
-        error, index = _worst(a, b.reshape(a.shape))
+    def require(name: str, ours: Array, theirs: Array, rows: list[int] | None, axis: str) -> Any:
+        kind = "gradient" if "gradient" in name else "output"
+        tolerance = TOLERANCES[precision][kind == "gradient"]
+        error, index = _worst(ours, theirs.reshape(ours.shape))
         if not error <= tolerance:
-            at = f"row {rows[index[0]]}, time step {index[1]}, unit {index[2]}" if rows else index
+            at = f"row {rows[index[0]]}, {axis} {index[1]}, unit {index[2]}" if rows else index
             raise Stop(
                 "wrong-result",
                 f"{where}: {name} at {at} is off by {error:.2g} of the largest entry "
                 f"(tolerance {tolerance:g})",
             )
-        yield f"{precision} {'output' if name == 'output' else 'gradient'}", error
+        return f"{precision} {kind}", error
+
+    yield require("output", got.output, expected.output, output_rows, "time step")
+    for index, state in enumerate(["hidden", "cell"][: got.states.shape[2]]):
+        ours, theirs = got.states[:, :, index], expected.states[:, :, index]
+        yield require(f"final {state} state", ours, theirs, output_rows, "layer and direction")
+    if gradients:
+        ours, theirs = got.input_gradient, expected.input_gradient
+        yield require("input gradient", ours, theirs, gradient_rows, "time step")
+        for group, pair in enumerate(zip(got.weight_gradients, expected.weight_gradients)):
+            for name, ours, theirs in zip(("kernel", "recurrent kernel", "bias"), *pair):
+                yield require(f"gradient of {name} {group}", np.atleast_2d(ours), theirs, None, "")
 
 
 def _worst(got: Array, expected: Array) -> tuple[float, list[int]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import numpy as np
 
@@ -11,34 +11,53 @@ from .job import directions
 if TYPE_CHECKING:
     from .job import Array, Json, Weights
 
-    # From the output's gradient to the input's and the weights'.
-    Backward = Callable[[Array], tuple[Array, list[Array]]]
+    # From the gradients of the output and the final states, to the input's and the weights'.
+    Backward = Callable[[Array, Array], tuple[Array, list[Array]]]
+
+
+class Answer(NamedTuple):
+    """All that a layer gives, forward and backward."""
+
+    output: Array  # by row, time step and unit
+    # By row, fused layer and direction, state and unit. An LSTM has two states: hidden and cell.
+    states: Array
+    input_gradient: Array
+    weight_gradients: Weights
+
+
+def state_count(layer: Json) -> int:
+    return 2 if layer["type"] == "lstm" else 1
 
 
 def reference(
-    layer: Json, weights: Weights, x: Array, lengths: Array, cotangent: Array
-) -> tuple[Array, Array, Weights]:
-    """Outputs, input gradient and weight gradients. Outputs past a row's length mean nothing."""
+    layer: Json, weights: Weights, x: Array, lengths: Array, d_output: Array, d_states: Array
+) -> Answer:
+    """Outputs past a row's length are zero."""
     ways, x = directions(layer), x.astype("float64")
-    backwards = []
+    states, backwards = [], []
     for first in range(0, len(weights), ways):
         outputs = []
         for way in range(ways):
             group = [weight.astype("float64") for weight in weights[first + way]]
-            output, backward = _one_way(layer, group, _oriented(x, lengths, way))
+            output, final, backward = _one_way(layer, group, _oriented(x, lengths, way), lengths)
             outputs.append(_oriented(output, lengths, way))
+            states.append(final)
             backwards.append(backward)
         x = np.concatenate(outputs, axis=2)
+    x[np.arange(x.shape[1]) >= lengths[:, None]] = 0
 
-    gradient = cotangent.astype("float64")
+    gradient = d_output.astype("float64")
     gradients: Weights = [[] for _ in weights]
     for first in reversed(range(0, len(weights), ways)):
         parts = []
         for way, part in enumerate(np.split(gradient, ways, axis=2)):
-            dx, gradients[first + way] = backwards[first + way](_oriented(part, lengths, way))
+            index = first + way
+            dx, gradients[index] = backwards[index](
+                _oriented(part, lengths, way), d_states[:, index]
+            )
             parts.append(_oriented(dx, lengths, way))
         gradient = np.sum(parts, axis=0)
-    return x, gradient, gradients
+    return Answer(x, np.stack(states, axis=1), gradient, gradients)
 
 
 def _oriented(x: Array, lengths: Array, way: int) -> Array:
@@ -51,7 +70,9 @@ def _oriented(x: Array, lengths: Array, way: int) -> Array:
     return x
 
 
-def _one_way(layer: Json, weights: list[Array], x: Array) -> tuple[Array, Backward]:
+def _one_way(
+    layer: Json, weights: list[Array], x: Array, lengths: Array
+) -> tuple[Array, Array, Backward]:
     kernel, recurrent, bias = weights
     cell, gru = _CELLS[layer["type"]], layer["type"] == "gru"
     activation = _relu if layer["activation"] == "relu" else _tanh
@@ -61,25 +82,32 @@ def _one_way(layer: Json, weights: list[Array], x: Array) -> tuple[Array, Backwa
     from_input = (inputs @ kernel + (bias[0] if gru else bias)).reshape(length, rows, -1)
     hidden = np.zeros((length + 1, rows, units))
     state, steps_back = hidden[0], []
+    final = np.zeros((rows, 2, units))
     for t in range(length):
         from_hidden = hidden[t] @ recurrent + (bias[1] if gru else 0)
         hidden[t + 1], state, step_back = cell(from_input[t], from_hidden, state, activation)
         steps_back.append(step_back)
+        for row in np.flatnonzero(lengths == t + 1):
+            final[row] = hidden[t + 1, row], state[row]
 
-    def backward(d_output: Array) -> tuple[Array, list[Array]]:
+    def backward(d_output: Array, d_final: Array) -> tuple[Array, list[Array]]:
         d_input = np.empty_like(from_input)
         d_hidden = np.empty_like(from_input) if gru else d_input
         d_h = d_state = np.zeros((rows, units))
         transposed = np.ascontiguousarray(recurrent.T)
         for t in reversed(range(length)):
-            d_input[t], d_hidden[t], d_state = steps_back[t](d_h + d_output[:, t], d_state)
+            ends = (lengths == t + 1)[:, None]
+            d_h = d_h + d_output[:, t] + ends * d_final[:, 0]
+            if layer["type"] == "lstm":
+                d_state = d_state + ends * d_final[:, 1]
+            d_input[t], d_hidden[t], d_state = steps_back[t](d_h, d_state)
             d_h = d_hidden[t] @ transposed
         d_in, d_hid = (d.reshape(length * rows, -1) for d in (d_input, d_hidden))
         d_bias = np.stack([d_in.sum(0), d_hid.sum(0)]) if gru else d_in.sum(0)
         dx = (d_in @ kernel.T).reshape(length, rows, width).swapaxes(0, 1)
         return dx, [inputs.T @ d_in, hidden[:-1].reshape(-1, units).T @ d_hid, d_bias]
 
-    return hidden[1:].swapaxes(0, 1), backward
+    return hidden[1:].swapaxes(0, 1), final[:, : state_count(layer)], backward
 
 
 # A cell maps the two pre-activations and its carried state to the output, the next state, and a

@@ -52,12 +52,13 @@ class Reporter:
             self.send(step=self.steps, sample=sample)
         self._expect_within("stall")
         if loss is not None:
-            self.require_finite(loss)
+            self.require_possible(loss)
         if time.monotonic() > self._deadline:
             raise OutOfTime
 
-    def require_finite(self, loss: float, name: str = "loss") -> None:
-        if not math.isfinite(loss):
+    def require_possible(self, loss: float, name: str = "loss") -> None:
+        """No loss in use can be negative, beyond rounding."""
+        if not -1e-3 < loss < math.inf:
             raise Stop("wrong-result", f"the {name} is {loss} at step {self.steps:,}")
 
     def _expect_within(self, limit: str) -> None:

@@ -79,7 +79,7 @@ def _load_tensorflow(events: Events) -> None:
         version=tf.__version__,
         cuda_build=tf.test.is_built_with_cuda(),
         cuda=cuda or None,
-        architectures=list(build.get("cuda_compute_capabilities", [])),
+        architectures=list(build.get("cuda_compute_capabilities") or _in_header(tf)),
     )
     if tf.test.is_built_with_cuda():
         major = str(build.get("cudnn_version", 9)).rpartition("_")[2].partition(".")[0]
@@ -96,6 +96,17 @@ def _load_tensorflow(events: Events) -> None:
                 ctypes.CDLL(in_wheel)
             else:
                 events.send(cudnn_error=str(error))
+
+
+def _in_header(tf: Any) -> list[str]:
+    """TensorFlow 2.22 lists its architectures only in a header. Wheels have PTX for the last."""
+    header = os.path.join(tf.sysconfig.get_include(), "third_party/gpus/cuda/cuda_config.h")
+    with contextlib.suppress(OSError), open(header) as file:
+        listed = re.search(r"#define TF_CUDA_COMPUTE_CAPABILITIES +([\d, ]+)", file.read())
+        if listed:
+            *native, last = re.findall(r"\d+", listed[1])
+            return [*(f"sm_{number}" for number in native), f"compute_{last}"]
+    return []
 
 
 def _wheel_folder() -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from .job import GATES, Stop, directions, has_logits, recurrent_layers
+from .reference import Answer
 from .tensorflow_proof import CudnnTrace
 
 if TYPE_CHECKING:
@@ -50,7 +51,8 @@ def _configure_gpu(job: Json) -> None:
     if job["memory_growth"]:
         config.set_memory_growth(gpus[0], True)
     if job["memory_share"]:
-        limit = job["memory_share"] * job["card_bytes"] / 2**20
+        # TensorFlow 2.22 rounds its first block up to 2 MiB, and past its limit it has none.
+        limit = max(2, round(job["memory_share"] * job["card_bytes"]) // 2**21 * 2)
         config.set_virtual_device_configuration(
             gpus[0], [config.VirtualDeviceConfiguration(memory_limit=limit)]
         )
@@ -97,14 +99,15 @@ def _input(model: Json) -> tuple[tuple[int | None, ...], Any]:
     return ((length, model["features"]), "float32") if model["features"] else ((length,), "int64")
 
 
-def _recurrent(layer: Json, cudnn: bool, sequences: bool) -> Any:
+def _recurrent(layer: Json, cudnn: bool, sequences: bool, states: bool = False) -> Any:
     name, units, activation = _CELLS[layer["type"]], layer["units"], layer["activation"]
+    returns = {"return_sequences": sequences, "return_state": states}
     if cudnn:
-        result = getattr(keras.layers, name)(units, activation, return_sequences=sequences)
+        result = getattr(keras.layers, name)(units, activation, **returns)
     else:
         # The generic wrapper never uses cuDNN, in any Keras release.
         cell = getattr(keras.layers, name + "Cell")(units, activation)
-        result = keras.layers.RNN(cell, return_sequences=sequences)
+        result = keras.layers.RNN(cell, **returns)
     parts = [result]
     if layer["bidirectional"]:
         result = keras.layers.Bidirectional(result)
@@ -175,12 +178,26 @@ class Trainer:
 
     def _test_step(self, iterator: Any) -> Any:
         logs = self._test_function(iterator)
-        self._reporter.require_finite(float(logs["loss"]), "validation loss")
+        self._reporter.require_possible(float(logs["loss"]), "validation loss")
         self._reporter.alive()
         return logs
 
     def mean_loss(self) -> float:
         return float(self._logs["loss"])
+
+    def weights(self) -> list[Array]:
+        """One matrix of each recurrent layer, and last the output's bias."""
+        kinds = keras.layers.RNN, keras.layers.Bidirectional
+        recurrent = [each for each in self.network.layers if isinstance(each, kinds)]
+        chosen = [*(layer.weights[0] for layer in recurrent), self.network.layers[-1].bias]
+        return [np.array(weight.numpy()) for weight in chosen]
+
+    def loss_scale(self) -> float:
+        optimizer = self.network.optimizer
+        if KERAS_3 and hasattr(optimizer, "initial_scale"):
+            built = optimizer.built
+            return float(optimizer.dynamic_scale.numpy() if built else optimizer.initial_scale)
+        return float(getattr(optimizer, "loss_scale", 1.0))
 
     def synchronize(self) -> None:
         # The loss is known before the backward pass ends; the weights are not.
@@ -198,7 +215,8 @@ class Twin:
     """One recurrent layer with given weights, for the check."""
 
     def __init__(self, job: Json, layer: Json, weights: Weights) -> None:
-        self._layer = _recurrent(layer, job["cudnn"], sequences=True)
+        self._layer = _recurrent(layer, job["cudnn"], sequences=True, states=True)
+        self._directions = directions(layer)
         self._layer.build((None, None, weights[0][0].shape[0]))
         self._layer.set_weights([weight for group in weights for weight in group])
         self._trace = CudnnTrace(job, directions(layer), KERAS_3)
@@ -206,21 +224,28 @@ class Twin:
         self._pass = tf.function(self._trace.watching(self._forward_and_backward), autograph=False)
         self.proof: Json = {}
 
-    def _forward_and_backward(self, x: Any, mask: Any, rows: Any, cotangent: Any) -> Any:
+    def _forward_and_backward(
+        self, x: Any, mask: Any, rows: Any, d_output: Any, d_states: Any
+    ) -> Any:
         with tf.GradientTape() as tape:
             tape.watch(x)
-            output = tf.cast(self._layer(x, mask=mask, training=True), "float32")
-            product = tf.reduce_sum(tf.gather(output, rows) * cotangent)
+            results = self._layer(x, mask=mask, training=True)
+            output, *each_state = (tf.cast(result, "float32") for result in results)
+            shape = x.shape[0], self._directions, -1, each_state[0].shape[-1]
+            states = tf.reshape(tf.stack(each_state, 1), shape)
+            product = tf.reduce_sum(tf.gather(output, rows) * d_output)
+            product += tf.reduce_sum(tf.gather(states, rows) * d_states)
         dx, *gradients = tape.gradient(product, [x, *self._layer.trainable_weights])
-        return output, tf.gather(dx, rows), gradients
+        return output, states, tf.gather(dx, rows), gradients
 
-    def run(self, inputs: Inputs) -> tuple[Array, Array, Weights]:
-        """All outputs, the input gradient of the chosen rows, and the weight gradients."""
+    def run(self, inputs: Inputs) -> Answer:
+        """All outputs and states, the input gradient of the chosen rows, the weight gradients."""
         mask = None if inputs.lengths is None else inputs.mask
         with self._trace.first_call():
-            output, dx, gradients = self._pass(
-                inputs.x, mask, np.array(inputs.rows), inputs.cotangent
+            output, states, dx, gradients = self._pass(
+                inputs.x, mask, np.array(inputs.rows), inputs.d_output, inputs.d_states
             )
             flat = [gradient.numpy() for gradient in gradients]
         self.proof = self._trace.proof(self._layer)
-        return output.numpy(), dx.numpy(), [flat[i : i + 3] for i in range(0, len(flat), 3)]
+        grouped = [flat[i : i + 3] for i in range(0, len(flat), 3)]
+        return Answer(output.numpy(), states.numpy(), dx.numpy(), grouped)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from .job import GATES, Stop, has_logits, layers_with_inputs, recurrent_layers
+from .reference import Answer
 
 if TYPE_CHECKING:
     from .check import Inputs
@@ -45,7 +47,18 @@ def configure(job: Json) -> None:
     torch.manual_seed(job["seed"])
 
 
+@functools.lru_cache(maxsize=None)
+def _cublas_would_use_tf32() -> bool:
+    """By default in torch 1.7 to 1.11, and later if this variable is set. In some releases the
+    variable overrules the switch, so it has to go."""
+    forced = os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "") == "1"
+    return forced or bool(torch.backends.cuda.matmul.allow_tf32)
+
+
 def allow_tf32(allowed: bool) -> None:
+    # Without cuDNN, recurrent layers multiply through cuBLAS.
+    if hasattr(torch.backends.cuda, "matmul"):
+        torch.backends.cuda.matmul.allow_tf32 = _cublas_would_use_tf32() and allowed
     cudnn = torch.backends.cudnn
     if hasattr(cudnn, "rnn") and hasattr(cudnn.rnn, "fp32_precision"):
         cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if allowed else "ieee"
@@ -64,7 +77,7 @@ class Network(nn.Module):  # type: ignore[misc]
             if not isinstance(layer, nn.RNNBase):
                 x = layer(x)
             elif index < self.last_recurrent:
-                x = _sequence(layer, x, lengths)
+                x, _ = _sequence(layer, x, lengths)
             else:
                 # Each direction's final state: what Keras gives without return_sequences.
                 _, state = layer(_packed(x, lengths))
@@ -94,10 +107,10 @@ def _packed(x: Any, lengths: Any) -> Any:
 
 
 def _sequence(layer: Any, x: Any, lengths: Any) -> Any:
-    output, _ = layer(_packed(x, lengths))
-    if lengths is None:
-        return output
-    return pad_packed_sequence(output, batch_first=True, total_length=x.shape[1])[0]
+    output, state = layer(_packed(x, lengths))
+    if lengths is not None:
+        output, _ = pad_packed_sequence(output, batch_first=True, total_length=x.shape[1])
+    return output, state
 
 
 def loss_function(model: Json) -> Any:
@@ -213,12 +226,21 @@ class Trainer:
         self.network.eval()
         with torch.no_grad():
             for step in range(self._job["model"]["validation_steps"]):
-                self._reporter.require_finite(self._loss(step).item(), "validation loss")
+                self._reporter.require_possible(self._loss(step).item(), "validation loss")
                 self._reporter.alive()
         self.network.train()
 
     def mean_loss(self) -> float:
         return float(self._total) / self._count
+
+    def weights(self) -> list[Array]:
+        """One matrix of each recurrent layer, and last the output's bias."""
+        recurrent = [each for each in self.network.layers if isinstance(each, nn.RNNBase)]
+        chosen = [*(layer.weight_ih_l0 for layer in recurrent), self.network.layers[-1][0].bias]
+        return [_numpy(weight).copy() for weight in chosen]
+
+    def loss_scale(self) -> float:
+        return float(self._scaler.get_scale()) if self._scaler else 1.0
 
     def synchronize(self) -> None:
         if self._place.device == "cuda":
@@ -238,19 +260,24 @@ class Twin:
         set_weights(self._layer, self._cell, weights)
         self._layer.to(self._place.device, self._place.dtype)
 
-    def run(self, inputs: Inputs) -> tuple[Array, Array, Weights]:
-        """All outputs, the input gradient of the chosen rows, and the weight gradients."""
+    def run(self, inputs: Inputs) -> Answer:
+        """All outputs and states, the input gradient of the chosen rows, the weight gradients."""
         torch.manual_seed(0)  # the same dropout every time
         self._layer.zero_grad()
         x = self._place(inputs.x).requires_grad_()
         lengths = None if inputs.lengths is None else torch.from_numpy(inputs.lengths).long()
         with self._place.scope():
-            output = _sequence(self._layer, x, lengths)
-        trace = CudnnTrace(output, 1)
-        cotangent = torch.from_numpy(inputs.cotangent).to(self._place.device)
-        (output[inputs.rows].float() * cotangent).sum().backward()
+            output, state = _sequence(self._layer, x, lengths)
+        states = torch.stack(state if isinstance(state, tuple) else [state], 2).transpose(0, 1)
+        product = sum(
+            (result[inputs.rows].float() * torch.from_numpy(cotangent).to(result.device)).sum()
+            for result, cotangent in [(output, inputs.d_output), (states, inputs.d_states)]
+        )
+        trace = CudnnTrace(product, 1)
+        product.backward()  # type: ignore[attr-defined]
         self.proof = trace.proof
-        return _numpy(output), _numpy(x.grad[inputs.rows]), gradients(self._layer, self._cell)
+        dx = _numpy(x.grad[inputs.rows])
+        return Answer(_numpy(output), _numpy(states), dx, gradients(self._layer, self._cell))
 
 
 def set_weights(layer: Any, cell: str, weights: Weights) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from repro.diagnosis.doctor import examine_machine, has_code_for
 from repro.gpu.devices import Gpu, Machine
-from tests.support.project import compile_library
+from tests.support.standin import compile_library
 
 TORCH = """
 import ctypes, os
@@ -29,7 +29,7 @@ backends = Namespace(cudnn=Namespace(version=_load))
 def build(folder, name, version):
     part = ["-DPART"] * (name != "libcudnn")
     flags = [f"-DVERSION={version}", "-Wl,-rpath,$ORIGIN", "-ldl", *part]
-    compile_library("fake_cudnn.c", folder / f"{name}.so.8", *flags)
+    compile_library(folder / f"{name}.so.8", "cudnn8_parts.c", *flags)
 
 
 def install(folder, version=8907):
@@ -104,6 +104,20 @@ def test_a_system_copy_that_shadows_the_wheel(project, wheel):
 def test_a_build_that_does_not_fit_the_machine(project, variable, value, causes):
     project.env[variable] = value
     assert doctor(project, int(bool(causes))) == causes
+
+
+@pytest.mark.usefixtures("wheel")
+def test_a_check_that_cannot_be_made_is_named(project):
+    project.env["ARCHITECTURES"] = ""
+    assert doctor(project, 0) == {"unsupported-gpu"}
+    assert "was not checked" in project.report["findings"][0]["message"]
+
+
+@pytest.mark.usefixtures("wheel")
+def test_a_card_of_another_user_is_not_lost(project, gpus):
+    (gpus / "count").write_text("2")
+    (gpus / "forbidden0").touch()
+    assert doctor(project, 0) == set()
 
 
 @pytest.mark.usefixtures("wheel")

@@ -25,6 +25,7 @@ RETRY = (
 MESSAGES = {
     "launch-failure": [
         "failed to query event: CUDA_ERROR_LAUNCH_FAILED",
+        "CUDNN_STATUS_EXECUTION_FAILED\nUnexpected Event status: 1\nAborted (core dumped)",
         "RuntimeError: cuda runtime error (4) : unspecified launch failure at THC.cpp:1",
         "CUDNN_STATUS_INTERNAL_ERROR\nCUDA error 719",
         "failed to allocate 8G from device: CUDA_ERROR_OUT_OF_MEMORY\ncudaErrorLaunchFailure",

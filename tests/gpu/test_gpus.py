@@ -9,6 +9,7 @@ import pytest
 
 from repro.gpu import devices
 from repro.gpu.devices import Gpu, visible
+from repro.gpu.monitor import Monitor
 from repro.gpu.xids import Xid, is_excused, merge
 from tests.support.project import TINY, python, wait_for
 
@@ -134,14 +135,71 @@ def test_later_cases_go_to_the_other_gpu(project, gpus):
 
 
 @pytest.mark.parametrize(
-    ("mood", "problem"),
-    [("fine", None), ("broken", "CUDA error 999"), ("corrupt", "corrupt"), ("wedged", "hung")],
+    ("state", "value", "fault", "busy"),
+    [
+        ("context0", "0", "", ""),
+        ("context0", "999", "CUDA error 999", ""),
+        ("context0", "hang", "hung", ""),
+        ("corrupt0", "", "corrupt", ""),
+        ("context0", "46", "", "CUDA error 46"),  # exclusive mode
+        ("used0", str(4 << 30), "", "CUDA error 2"),
+        ("forbidden0", "", "", ""),
+        ("init_error", "4", "", ""),
+    ],
 )
-def test_the_probe_uses_the_card(project, gpus, monkeypatch, mood, problem):
-    monkeypatch.setattr(os, "environ", project.env | {"FAKE_CUDA": mood})
-    monkeypatch.setattr(devices, "PROBE_PATIENCE", 2 if mood == "wedged" else 60)
-    found = devices.probe(Gpu(0, "GPU-fake0"))
-    assert problem in found if problem else found is None
+def test_the_probe_uses_the_card(project, gpus, monkeypatch, state, value, fault, busy):
+    (gpus / state).write_text(value)
+    monkeypatch.setattr(os, "environ", project.env)
+    monkeypatch.setattr(devices, "PROBE_PATIENCE", 2 if value == "hang" else 60)
+    health = devices.probe(Gpu(0, "GPU-fake0"))
+    assert (bool(health.fault), bool(health.busy)) == (bool(fault), bool(busy))
+    assert fault in (health.fault or "")
+    assert busy in (health.busy or "")
+
+
+def test_a_full_card_stays_in_the_run(project, gpus):
+    project.matrix(python("fills", sets("used", 4 << 30, "exit(1)")), python("next", "pass"))
+    assert "was full or held by another program" in run(project, code=1)
+    assert project.by_case()["next"]["outcome"] == "passed"
+
+
+def test_a_card_that_is_slow_to_start_is_used_and_watched(project, gpus):
+    (gpus / "slow").write_text("GetHandleByIndex")
+    project.matrix(python("job", "pass"))
+    run(project)
+    assert "NVML" in project.attempts()[0]["gpu"]["xid_sources"]
+
+
+@pytest.mark.parametrize(
+    ("order", "has_cuda", "leased"),
+    [("", True, "GPU-fake1"), ("PCI_BUS_ID", True, "GPU-fake0"), ("", False, None)],
+)
+def test_a_number_means_the_card_that_cuda_would_give(
+    project, gpus, driver, order, has_cuda, leased
+):
+    for name, value in {"count": "2", "name1": "Fake 4090", "fastest": "1"}.items():
+        (gpus / name).write_text(value)
+    project.env |= {"CUDA_VISIBLE_DEVICES": "0", "CUDA_DEVICE_ORDER": order}
+    if not has_cuda:  # then nobody can say which card is meant
+        project.env["LD_LIBRARY_PATH"] = str(driver / "nvml")
+    project.matrix(python("job", "pass"))
+    run(project, code=0 if leased else 5)
+    assert (
+        project.attempts()[0]["stack"]["gpu_uuid"] == leased if leased else "UUID" in project.stderr
+    )
+
+
+@pytest.mark.parametrize(("desktop", "counted"), [(None, 1 << 20), ("777", None)])
+def test_the_cards_memory_counts_only_with_no_desktop_on_it(
+    project, gpus, monkeypatch, desktop, counted
+):
+    if desktop:
+        (gpus / "graphics_pid0").write_text(desktop)
+    for name, value in project.env.items():
+        monkeypatch.setenv(name, value)
+    monitor = Monitor(Gpu(0, "GPU-fake0"), "nowhere")
+    monitor.close()
+    assert monitor.used_bytes() == counted
 
 
 def test_a_survivor_of_sigkill_takes_its_gpu_out(project, gpus):
@@ -189,7 +247,8 @@ def test_a_dead_holders_lease_frees_itself_and_resume_minds_the_driver(project, 
     [(None, [0, 1, 2]), ("", []), ("2, 0", [2, 0]), ("1,x,2", [1]), ("GPU-b", [1]), ("GPU-", [])],
 )
 def test_cuda_visible_devices(variable, indices):
-    found = visible([Gpu(i, f"GPU-{name}") for i, name in enumerate(["aa", "bb", "cc"])], variable)
+    names = enumerate(["aa", "bb", "cc"])
+    found = visible([Gpu(i, f"GPU-{name}", cuda_index=i) for i, name in names], variable)
     assert [gpu.index for gpu in found] == indices
 
 
@@ -221,8 +280,8 @@ def test_without_a_tier_only_a_missing_driver_means_the_cpu(project, gpus, error
     assert ("No GPU was tested" in out) == (tier == "cpu")
 
 
-def test_a_framework_that_cannot_see_the_gpu_falls_back(project, gpus, fake_libraries):
-    project.env["LD_LIBRARY_PATH"] = str(fake_libraries / "nvml")
+def test_a_framework_that_cannot_see_the_gpu_falls_back(project, gpus, driver):
+    project.env["LD_LIBRARY_PATH"] = str(driver / "nvml")
     if Path("/proc/driver/nvidia").exists():
         pytest.skip("the real driver would refuse the fake GPU before the framework could")
     project.matrix(TINY | {"framework": ["tensorflow", "torch"]})
@@ -239,3 +298,10 @@ def test_a_shape_that_does_not_fit_is_named(project, gpus):
     assert "REPORTED SHAPE NOT RUN: embedding-5521-torch-b128-u512-t5521-s3-gpu" in out
     assert "an estimated 37.3 GiB and the card has 4.0 GiB" in out
     run(project, "--require-reported", code=1)
+
+
+def test_what_tensorflow_holds_back_counts_against_the_card(project, gpus):
+    (gpus / "capability0").write_text("90")
+    project.matrix({"model": "embedding-5521", "framework": "tensorflow", "batch_size": 10})
+    run(project, f"--python=tensorflow={sys.executable}", code=5)  # it needs 2.8 GiB itself
+    assert "an estimated 4.6 GiB and the card has 4.0 GiB" in project.attempts()[0]["reason"]

@@ -167,7 +167,7 @@ def test_a_missing_framework_is_skipped_prominently(project, bare_python):
     (project.folder / "default.py").write_text(
         f"import repro.runner.host\nrepro.runner.host.interpreter_for = lambda *_: '{bare_python}'"
     )
-    project.pinned = ()
+    project.pythons = {}
     project.matrix(TINY, python("job", "pass"))
     assert "SKIPPED 1 case: torch is not installed" in project.run("-pdefault")
     assert "NOTHING RAN: torch is not installed" in project.run("-pdefault", "-ktorch", code=5)

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 SUPPORT = Path(__file__).parent
 TINY = {"model": "rmsprop-120", "framework": "torch", "batch_size": 2, "units": 4, "seq_length": 5}
 TINY |= {"steps": 5, "validation_steps": 0}
+SMALL = {"batch_size": 3, "units": 8, "seq_length": 12, "steps": 3, "validation_steps": 1}
 
 
 def python(name, code, **settings):
@@ -30,11 +31,6 @@ def planted(*faults):
     return {"PYTHONPATH": str(SUPPORT / "planted"), "PLANTED": ",".join(faults)}
 
 
-def compile_library(source, target, *flags):
-    target.parent.mkdir(parents=True, exist_ok=True)
-    subprocess.run(["cc", "-shared", "-fPIC", SUPPORT / source, "-o", target, *flags], check=True)
-
-
 def wait_for(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -46,8 +42,12 @@ def wait_for(condition, seconds=90):
 class Project:
     def __init__(self, folder):
         self.folder = folder
+        # A checkout's tox environments would otherwise stand in for this interpreter.
+        in_tox = [name for name in ("tensorflow", "torch") if (ROOT / ".tox" / name).exists()]
+        self.pythons = dict.fromkeys(in_tox, sys.executable)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "CUDA_"))}
-        self.env |= {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "COLUMNS": "200"}
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        self.env |= {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "COLUMNS": "200"}
         self.env |= {"TEST_MARK": uuid.uuid4().hex, "REPRO_LEASE_DIR": str(folder / "leases")}
 
     def matrix(self, *cases, name="m.toml", **tables):
@@ -81,12 +81,12 @@ class Project:
         return self.finish(self.start(*arguments), code, stdin)
 
     def start_run(self, *arguments, tier="cpu", **options):
-        in_this_python = [f"--python={name}={sys.executable}" for name in self.pinned]
-        fixed = ["-m", tier, "--matrix", "m.toml", *in_this_python]
+        fixed = ["-m", tier, "--matrix", "m.toml", *self.python_options]
         return self.start("run", *fixed, *arguments, **options)
 
-    # A checkout's tox environments would otherwise stand in for this interpreter.
-    pinned = tuple(name for name in ("tensorflow", "torch") if (ROOT / ".tox" / name).exists())
+    @property
+    def python_options(self):
+        return [f"--python={name}={python}" for name, python in self.pythons.items()]
 
     def run(self, *arguments, code=0, tier="cpu"):
         return self.finish(self.start_run(*arguments, tier=tier), code)

@@ -1,3 +1,4 @@
+import copy
 import itertools
 from types import SimpleNamespace
 
@@ -16,45 +17,52 @@ def small(framework, **settings):
 
 
 def tampered(backend, change):
-    """The real backend, with its answers changed by `change(output, dx, gradients, run)`."""
+    """The real backend, with its answers changed by `change(answer, run)`."""
     runs = itertools.count(1)
 
     class Twin(backend.Twin):
         def run(self, sample):
-            output, dx, gradients = super().run(sample)
-            answer = output.copy(), dx.copy(), [[g.copy() for g in group] for group in gradients]
-            change(*answer, next(runs))
+            answer = copy.deepcopy(super().run(sample))
+            change(answer, next(runs))
             return answer
 
     return SimpleNamespace(Twin=Twin, allow_tf32=backend.allow_tf32)
 
 
-def one_percent(output, dx, gradients, run):
-    output *= 1.01
+def one_percent(answer, run):
+    answer.output[:] *= 1.01
 
 
-def one_time_step(output, dx, gradients, run):
-    output[:, 41] = output[:, 40]
+def one_time_step(answer, run):
+    answer.output[:, 41] = answer.output[:, 40]
 
 
-def last_row(output, dx, gradients, run):
-    output[-1, 7, 3] += 0.01
+def last_row(answer, run):
+    answer.output[-1, 7, 3] += 0.01
 
 
-def wrong_gradient(output, dx, gradients, run):
-    gradients[1][1] *= 1.01
+def hidden_state(answer, run):
+    answer.states[:, 1, 0] *= 1.01
 
 
-def early_input_gradient(output, dx, gradients, run):
-    dx[:, 2] = 0
+def cell_state(answer, run):
+    answer.states[-1, 0, 1, 2] += 0.01
 
 
-def not_a_number(output, dx, gradients, run):
-    output[1:-1, 9] = np.nan
+def wrong_gradient(answer, run):
+    answer.weight_gradients[1][1] *= 1.01
 
 
-def second_run(output, dx, gradients, run):
-    output[2, 5, 1] += 0.01 * (run == 2)
+def early_input_gradient(answer, run):
+    answer.input_gradient[:, 2] = 0
+
+
+def not_a_number(answer, run):
+    answer.output[1:-1, 9] = np.nan
+
+
+def second_run(answer, run):
+    answer.output[2, 5, 1] += 0.01 * (run == 2)
 
 
 @pytest.mark.parametrize(
@@ -63,6 +71,8 @@ def second_run(output, dx, gradients, run):
         (one_percent, r"reference in float32: output at .* off by 0\.01 .*tolerance 0\.0001"),
         (one_time_step, r"output at row \d, time step 41,"),
         (last_row, "output at row 4, time step 7, unit 3"),
+        (hidden_state, r"final hidden state at row \d, layer and direction 1,"),
+        (cell_state, "final cell state at row 4, layer and direction 0, unit 2"),
         (wrong_gradient, "gradient of recurrent kernel 1 at"),
         (early_input_gradient, r"input gradient at row \d, time step 2,"),
         (not_a_number, "time step 9, unit 0 is off by nan"),
@@ -76,8 +86,8 @@ def test_a_planted_fault_is_caught_and_located(backend, framework, fault, messag
 
 
 def test_tf32_is_also_checked_with_it_off():
-    def like_tf32(output, dx, gradients, run):
-        output *= 1.001
+    def like_tf32(answer, run):
+        answer.output[:] *= 1.001
 
     described = small("torch") | {"precision": "tf32"}
     assert {"tf32 output", "float32 output"} < set(check_model(load_backend("torch"), described))

@@ -61,8 +61,8 @@ def test_fork_and_spawn_give_identical_losses(project):
 @pytest.mark.parametrize(
     ("hazard", "why"), [("init-cuda", "initialised CUDA"), ("thread", "threads")]
 )
-def test_an_unsafe_parent_is_not_forked(project, fake_libraries, hazard, why):
-    env = planted(hazard) | {"LD_LIBRARY_PATH": str(fake_libraries / "cuda")}
+def test_an_unsafe_parent_is_not_forked(project, driver, hazard, why):
+    env = planted(hazard) | {"LD_LIBRARY_PATH": str(driver / "cuda")}
     project.matrix(TINY | {"env": env})
     assert re.search(f"spawned, not forked: .*{why}", project.run())
     assert project.attempts()[0]["isolation"] == "spawn"

@@ -1,4 +1,5 @@
-/* cuDNN for the tests. -DPART builds a sub-library; without it, the main one that loads them. */
+/* cuDNN 8's way of loading its parts, for the doctor's tests, which need no wheel.
+ * -DPART builds a sub-library; without it, the main one that loads them. */
 #ifdef PART
 long version(void) { return VERSION; }
 #else

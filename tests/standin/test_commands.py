@@ -1,0 +1,71 @@
+"""The other commands, on the CUDA builds."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from repro.diagnosis.diagnose import diagnose
+from tests.support.project import ROOT
+
+
+def test_the_doctor_sees_the_real_cudnn_and_an_old_card(card, gpus):
+    report = card.json("doctor", *card.python_options)
+    assert report["findings"] == []
+    for environment in report["environments"].values():
+        assert "site-packages/nvidia/cudnn/lib/libcudnn_adv" in environment["files"]
+    new_cudnn = sum(each["cudnn"].startswith("9.") for each in report["environments"].values())
+
+    (gpus / "count").write_text("1")
+    (gpus / "capability0").write_text("37")
+    findings = card.json("doctor", *card.python_options, code=1)["findings"]
+    said = "\n".join(finding["message"] for finding in findings)
+    assert {finding["cause"] for finding in findings} == {"unsupported-gpu"}
+    assert re.search(r"tensorflow: no code for .* sm_80.*compute_90", said)
+    assert "torch: no code for" in said
+    assert said.count("9.11 dropped the cards below 7.5") == new_cudnn
+
+
+def test_each_status_in_cudnns_header_has_the_cause_of_its_name(card, framework):
+    environment = Path(card.pythons[framework]).parents[1]
+    headers = environment.glob("lib/*/site-packages/nvidia/cudnn/include/cudnn_*.h")
+    text = "".join(header.read_text() for header in headers)
+    statuses = set(re.findall(r"(CUDNN_STATUS_\w+)(?: CUDNN_DEPRECATED_ENUM)? += ([1-9]\d*)", text))
+    assert len(statuses) >= 14
+    for name, number in statuses:
+        by_number = diagnose([f"<unknown cudnn status: {number}>".encode()]).cause
+        assert by_number == diagnose([name.encode()]).cause, name
+
+
+def test_a_shrunk_case_exports_as_a_script_that_fails_the_same_way(card, framework):
+    case = {
+        "model": "rmsprop-120",
+        "framework": framework,
+        "env": {"STANDIN_FAULT": "weights:1:5000"},
+    }
+    card.matrix(case | {"batch_size": 2, "units": 1, "seq_length": 1, "steps": 1})
+    card.run(tier="gpu", code=1)
+    result = card.json("shrink", "--run=results", *card.python_options)
+    assert set(result["smallest"].values()) == {1}
+    card.run("--matrix=shrink/smallest.toml", tier="gpu", code=1)
+    card.repro("export", "--run=results")
+    command = [card.pythons[framework], card.folder / "export/reproduce.py"]
+    done = subprocess.run(command, env=card.env, capture_output=True)
+    assert done.returncode == 1
+    assert diagnose([done.stderr]).cause == card.attempts()[0]["cause"] == "cudnn-execution"
+
+
+@pytest.mark.parametrize("part", ["basics", "faults"])
+def test_the_gpu_check_passes(card, part):
+    command = [sys.executable, ROOT / "scripts/gpu_check.py", "--small", f"--part={part}"]
+    done = subprocess.run(
+        [*command, *card.python_options],
+        cwd=card.folder,
+        env=card.env,
+        text=True,
+        capture_output=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"^[4-9]\d* passed, 0 failed|^\d\d passed, 0 failed", done.stdout, re.M)

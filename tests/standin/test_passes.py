@@ -1,0 +1,73 @@
+"""A sound card earns its passes."""
+
+import pytest
+
+from repro.cases.matrix import shipped_models
+from tests.support.project import SMALL
+
+
+def test_every_shipped_model_passes_through_cudnn_on_two_cards(card):
+    card.matrix(SMALL | {"model": list(shipped_models())})
+    assert "PASSED on the GPU: 10 passed." in card.run("-n", 2, tier="gpu")
+    attempts = card.attempts()
+    assert {attempt["stack"]["gpu_uuid"] for attempt in attempts} == {"GPU-fake0", "GPU-fake1"}
+    for attempt in attempts:
+        proof, errors, stack = attempt["proof"], attempt["errors"], attempt["stack"]
+        assert proof["forward"] == proof["backward"] == proof["calls"] > 0
+        assert (attempt["isolation"], attempt["steps"]) == ("fork", 3)
+        assert attempt["first_loss"] != attempt["last_loss"]
+        assert all([stack["cuda"], stack["cudnn"], attempt["gpu"]["peak_bytes"]])
+        # The stand-in rounds to TF32 only where the framework's descriptor allows it.
+        assert errors["float32 output"] < 1e-6 < 1e-5 < errors["tf32 output"]
+
+
+def test_every_shipped_model_passes_spawned(card, framework):
+    card.matrix(SMALL | {"model": list(shipped_models()), "framework": framework})
+    assert "PASSED on the GPU: 5 passed." in card.run("--isolation=spawn", tier="gpu")
+    assert {attempt["isolation"] for attempt in card.attempts()} == {"spawn"}
+
+
+@pytest.mark.parametrize(
+    "axes",
+    [{"mask": "right"}, {"precision": "float16"}, {"cudnn": False}],
+    ids=["masks", "float16", "control"],
+)
+def test_every_shipped_model_passes_with(card, framework, axes):
+    card.matrix(SMALL | {"model": list(shipped_models()), "framework": framework} | axes)
+    assert "PASSED on the GPU: 5 passed." in card.run(tier="gpu")
+    through_cudnn = {attempt["proof"]["backward"] > 0 for attempt in card.attempts()}
+    assert through_cudnn == {axes.get("cudnn", True)}
+
+
+def test_the_other_axes_pass(card, framework):
+    one = SMALL | {"model": "imdb", "framework": framework}
+    layer = {"type": "lstm", "units": 6, "num_layers": 3, "dropout": 0.5, "bidirectional": True}
+    fused = {"layers": [layer, {"type": "dense", "units": 1}], "features": 4, "seq_length": 9}
+    own = {
+        "torch": [one | {"model": "fused", "mask": "right"}, one | {"cell": "rnn"}],
+        "tensorflow": [one | {"memory_growth": True}, one | {"memory_limit_gib": 1}],
+    }
+    card.matrix(
+        one | {"cell": "gru", "mask": "right", "cudnn": [True, False]},
+        one | {"precision": "bfloat16", "read_loss": False},
+        *own[framework],
+        models={"fused": fused},
+    )
+    assert "PASSED on the GPU: 5 passed." in card.run(tier="gpu")
+
+
+def test_a_control_is_not_failed_by_cublas_in_tf32(card):
+    forced = {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}
+    card.matrix(SMALL | {"model": "stacked", "framework": "torch", "cudnn": False, "env": forced})
+    card.run(tier="gpu")
+    errors = card.attempts()[0]["errors"]
+    assert errors["float32 output"] < 1e-6 < 1e-5 < errors["tf32 output"]
+
+
+def test_memory_limits_hold_where_nvml_gives_no_size(card, gpus, framework):
+    (gpus / "unsupported").write_text("MemoryInfo")
+    large = {"model": "rmsprop-120", "framework": framework, "batch_size": 4096, "steps": 1}
+    # Neither is a multiple of 2 MiB, which TensorFlow 2.22 would take for no limit at all.
+    card.matrix(large | {"memory_fraction": 0.02}, large | {"memory_limit_gib": 0.08})
+    card.run(tier="gpu", code=1)
+    assert [attempt["cause"] for attempt in card.attempts()] == ["out-of-memory"] * 2
