@@ -18,20 +18,19 @@ from typing import Any
 import tomli_w
 
 from repro.cases.case import Training
-from repro.cases.memory import estimate
+from repro.cases.memory import CUDA_CONTEXT, estimate
 from repro.diagnosis.environment import interpreter_for
 from repro.records import Attempt
 from repro.results.run import Run, load_latest
 from repro.runner.settings import parse_framework, parse_pythons
 from repro.shipped import MATRICES, ROOT
-from repro.wording import size
+from repro.wording import GIB, size
 from repro.worker.check import TOLERANCES
 
 Table = dict[str, Any]
 ONE = {"model": "lstm-256", "steps": 10}
 SMALL = {"batch_size": 3, "units": 8, "seq_length": 12, "steps": 2, "validation_steps": 1}
 ASSERT = "import torch; torch.ones(2).cuda()[torch.tensor([5]).cuda()]; torch.cuda.synchronize()"
-MEMORY_TOLERANCE = 0.15
 
 
 class Check:
@@ -93,24 +92,30 @@ class Check:
             self._run(f"{name}-{isolation}", table, f"--isolation={isolation}")
 
     def memory(self) -> None:
-        """TensorFlow takes the whole card, and the check has a peak of its own."""
-        common = {"framework": "torch", "steps": 3, "validation_steps": 0, "check": False}
-        cases = [
-            common | {"model": "embedding-5521", "batch_size": [16, 128]},
-            common | {"model": "imdb", "batch_size": 512, "cell": ["lstm", "gru"]},
-            common | {"model": "stacked", "batch_size": 1024, "units": 512},
+        """The estimate is within 15% if a case fits a cap 15% above it, and not one 15% below."""
+        shapes = [
+            {"model": "embedding-5521", "batch_size": 8},
+            {"model": "imdb", "batch_size": 128, "cell": "gru"},
+            {"model": "stacked", "batch_size": 512, "units": 512},
+            {"model": "rmsprop-120", "batch_size": 16_384},
         ]
-        run = self._run("memory", {"cases": cases})
+        shapes = [shape | {"steps": 3, "validation_steps": 0, "check": False} for shape in shapes]
+        run, capped = self._run("memory", {"cases": shapes}), []
         for attempt in _ran(run):
-            job = run.cases[attempt.case].job
-            assert isinstance(job, Training)
-            estimated = estimate(job.model, "torch").total
-            measured = (attempt.gpu and attempt.gpu.peak_bytes) or 1
-            claim = f"{attempt.case}: estimated {size(estimated)}, measured {size(measured)}"
-            if self._small:
-                print("    ", claim)
-            else:
-                self._claim(claim, abs(estimated / measured - 1) <= MEMORY_TOLERANCE)
+            case = run.cases[attempt.case]
+            assert isinstance(job := case.job, Training)
+            estimated = estimate(job.model, job.framework).total
+            peak = size((attempt.gpu and attempt.gpu.peak_bytes) or 0)
+            print(f"     {case.id}: estimated {size(estimated)}; with caches the card held {peak}")
+            (shape,) = [each for each in shapes if each["model"] == case.name]
+            gib = (estimated - CUDA_CONTEXT) / GIB
+            for factor, more in [(1.15, {}), (0.85, {"expect": "out-of-memory"})]:
+                limit = {"framework": job.framework, "memory_limit_gib": round(factor * gib, 2)}
+                capped.append(shape | limit | more)
+        if not self._small:  # where fixed costs outweigh all that is estimated
+            run = self._run("memory-capped", {"cases": capped})
+            fitted = [a.case for a in _ran(run) if run.cases[a.case].expect and not a.failed]
+            self._claim("nothing fits in 85% of its estimate", not fitted, fitted)
 
     def speed(self) -> None:
         """In the interpreters that `pytest -m gpu` finds by itself."""

@@ -8,8 +8,8 @@ from repro.wording import MIB
 
 _GATES = {"lstm": 4, "gru": 3, "rnn": 1}
 # cuDNN's reserve space for one layer and direction, in units of that layer's output.
-_RESERVE = {"lstm": 5, "gru": 6, "rnn": 2}
-_CUDA_CONTEXT = 500 * MIB
+_RESERVE = {"lstm": 5, "gru": 6, "rnn": 1}
+CUDA_CONTEXT = 500 * MIB
 
 
 class Estimate(NamedTuple):
@@ -21,7 +21,7 @@ class Estimate(NamedTuple):
     @property
     def total(self) -> int:
         # Weights come four times: values, gradients and two optimizer moments.
-        return 4 * self.weights + self.reserve + self.workspace + self.activations + _CUDA_CONTEXT
+        return 4 * self.weights + self.reserve + self.workspace + self.activations + CUDA_CONTEXT
 
 
 def parameter_count(model: Model) -> int:
@@ -44,17 +44,19 @@ def parameter_count(model: Model) -> int:
 def estimate(model: Model, framework: Framework, precision: str = "float32") -> Estimate:
     column = model.seq_length * model.batch_size * (2 if precision.endswith("16") else 4)
     inputs = column * model.input_size
-    reserve, workspace, activations = 0, 0, 2 * inputs
+    reserve, workspace, activations, copies = 0, 0, 2 * inputs, 0
     for layer in model.recurrent:
         output = column * layer.units
         reserve += ((_RESERVE[layer.cell] + 1) * layer.num_layers - 1) * layer.directions * output
         if framework == "tensorflow":
             workspace = max(workspace, 4 * output + 2 * inputs)
         else:
-            workspace = max(workspace, (12 if layer.bidirectional else 2) * output)
+            workspace = max(workspace, (14 if layer.bidirectional else 5) * output + 2 * inputs)
+            # Backward makes the input and the output's gradient contiguous.
+            copies = max(copies, inputs + layer.directions * output)
         inputs = layer.directions * output
         activations += 2 * inputs
-    return Estimate(4 * parameter_count(model), reserve, workspace, activations)
+    return Estimate(4 * parameter_count(model), reserve, workspace, activations + copies)
 
 
 def held_back(framework: Framework, card_bytes: int, capability: tuple[int, int] | None) -> int:

@@ -269,12 +269,12 @@ class Twin:
         with self._place.scope():
             output, state = _sequence(self._layer, x, lengths)
         states = torch.stack(state if isinstance(state, tuple) else [state], 2).transpose(0, 1)
-        product = sum(
+        product: Any = sum(
             (result[inputs.rows].float() * torch.from_numpy(cotangent).to(result.device)).sum()
             for result, cotangent in [(output, inputs.d_output), (states, inputs.d_states)]
         )
         trace = CudnnTrace(product, 1)
-        product.backward()  # type: ignore[attr-defined]
+        product.backward()
         self.proof = trace.proof
         dx = _numpy(x.grad[inputs.rows])
         return Answer(_numpy(output), _numpy(states), dx, gradients(self._layer, self._cell))

@@ -296,7 +296,7 @@ def test_a_shape_that_does_not_fit_is_named(project, gpus):
     project.matrix({"model": "embedding-5521", "framework": "torch"}, python("job", "pass"))
     out = run(project)
     assert "REPORTED SHAPE NOT RUN: embedding-5521-torch-b128-u512-t5521-s3-gpu" in out
-    assert "an estimated 37.3 GiB and the card has 4.0 GiB" in out
+    assert "an estimated 45.0 GiB and the card has 4.0 GiB" in out
     run(project, "--require-reported", code=1)
 
 
