@@ -12,11 +12,11 @@ from benchmarks.common import FRAMEWORKS, TIER, project, timed
 # The same worker code, called from an ordinary test.
 PLAIN = f"""
 import pytest
-from unittest.mock import Mock
 from repro.cases.matrix import load_matrix
-from repro.runner.launcher import worker_job
-from repro.worker import attempt
-from repro.worker.reporter import Reporter
+from repro.kinds import kind_of
+from repro.worker.frameworks import load_backend
+from repro.worker.training.loop import train
+from repro.worker.training.reporter import Reporter
 
 CASES = load_matrix("m.toml", ["{TIER}"])
 
@@ -24,10 +24,10 @@ CASES = load_matrix("m.toml", ["{TIER}"])
     pytest.param(n, marks=[pytest.mark.isolated(group=str(n))] * ISOLATED) for n in range(24)
 ])
 def test_case(number):
-    job = worker_job(CASES[number])
-    backend = attempt.load_backend(job["framework"])
+    job = kind_of(CASES[number]).worker_job()
+    backend = load_backend(job.framework)
     backend.configure(job)
-    attempt._train(backend, job, Reporter(Mock(), job))
+    train(backend, job, Reporter())
 """
 
 

@@ -8,7 +8,8 @@ import psutil
 from msgspec.structs import replace
 
 from benchmarks.common import measured, project, timed
-from repro.records import GpuReadings, Proof, Sample
+from repro.records import GpuReadings, Sample
+from repro.worker.protocol import Proof
 from tests.support.jobs import case, job
 from tests.support.project import TINY
 from tests.support.runs import CRASH, attempt, write_run
@@ -74,11 +75,11 @@ def steps(folder):
 
 def check(_):
     """The CPU's part of checking embedding-5521 at batch 128: the data and the reference."""
-    from repro.worker.check import Inputs, seeded_weights
-    from repro.worker.reference import reference
+    from repro.worker.check.compare import Inputs, seeded_weights
+    from repro.worker.check.reference import reference
 
     described, random = job(model="embedding-5521", framework="torch"), np.random.RandomState(0)
-    layer, began = described["model"]["layers"][1], time.process_time()
+    layer, began = described.model.layers[1], time.process_time()
     weights, inputs = seeded_weights(layer, 300, random), Inputs(described, layer, 300, random)
     lengths = inputs.mask[inputs.rows].sum(1)
     cotangents = inputs.d_output, inputs.d_states
@@ -87,7 +88,7 @@ def check(_):
 
 
 def compare(_):
-    from tests.results.test_statistics import simulate
+    from tests.analysis.test_statistics import simulate
 
     false, tenfold, slower = simulate(1000)
     print(f"compare: false {false:.1%}; found: tenfold rate {tenfold:.1%}, half speed {slower:.1%}")

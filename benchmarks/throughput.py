@@ -9,11 +9,11 @@ import subprocess
 
 from benchmarks.common import FRAMEWORKS, TIER, project
 from repro.cases.matrix import load_matrix
-from repro.diagnosis.environment import interpreter_for
 from repro.export.script import script
+from repro.stacks.environment import Environments
 
 CLOCK = """
-import atexit, statistics, sys, time
+import atexit, os, statistics, sys, time
 times = []
 def print(*_, **__): times.append(time.perf_counter())
 gaps = lambda: [b - a for a, b in zip(times[30:], times[31:])]
@@ -25,7 +25,11 @@ def compare(framework):
     with project() as folder:
         folder.matrix({"model": "lstm-256", "framework": framework, "steps": 300, "check": False})
         (case,) = load_matrix(str(folder.folder / "m.toml"), [TIER])
-        command = [interpreter_for(framework, {}), "-c", CLOCK + script(case)]
+        command = [
+            Environments({}).named(framework).interpreter,
+            "-c",
+            script(case).replace("\nimport os\n", CLOCK, 1),
+        ]
         ratios = []
         for _ in range(7):
             folder.run(tier=TIER)

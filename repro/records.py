@@ -3,10 +3,11 @@
 from typing import Literal, Self
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from repro.cases.case import Case
-from repro.vocabulary import Cause, Outcome, Phase, Signature, Tier
+from repro.vocabulary import Cause, Outcome, Phase, Signature
+from repro.worker.protocol import Proof
 
 JOURNAL_VERSION = 1
 
@@ -53,15 +54,6 @@ class GpuReadings(msgspec.Struct, frozen=True, kw_only=True):
     lost: str | None = None
 
 
-class Proof(msgspec.Struct, frozen=True):
-    """Where the first step ran, and how many of its recurrent calls went through cuDNN."""
-
-    device: Tier
-    calls: int
-    forward: int
-    backward: int
-
-
 class Sample(msgspec.Struct, frozen=True, array_like=True, gc=False):
     step: int
     seconds: float
@@ -81,6 +73,7 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     steps: int = 0
     reason: str | None = None
     excuse: Excuse | None = None
+    cut_short: bool = False  # it passed as far as the time budget let it go
     confidence: str | None = None
     evidence: list[str] = []
     tail: str = ""
@@ -99,6 +92,11 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     memory_bytes: int | None = None
     samples: list[Sample] = []
 
+    def __post_init__(self) -> None:
+        # Journals from before `cut_short` gave a pass a reason in that case alone.
+        if self.outcome == "passed" and self.reason:
+            force_setattr(self, "cut_short", True)
+
     @property
     def key(self) -> str:
         return case_key(self.case, self.host)
@@ -111,11 +109,6 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def failed(self) -> bool:
         """It ran and did not pass, whether or not that was expected."""
         return self.outcome not in ("passed", "not-run")
-
-    @property
-    def cut_short(self) -> bool:
-        """It passed as far as the time budget let it go."""
-        return self.outcome == "passed" and self.reason is not None
 
     @property
     def fails_run(self) -> bool:

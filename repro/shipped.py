@@ -6,4 +6,4 @@ PACKAGE = Path(__file__).resolve().parent
 ROOT = PACKAGE / "_shipped" if (PACKAGE / "_shipped").is_dir() else PACKAGE.parent
 MATRICES = ROOT / "matrices"
 SUITE = ROOT / "tests" / "test_reported_models.py"
-WORKER = PACKAGE / "worker" / "start.py"
+WORKER = PACKAGE / "worker" / "launch" / "start.py"

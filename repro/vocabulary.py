@@ -4,9 +4,10 @@ from typing import Literal, get_args
 
 import msgspec
 
+from repro.worker.protocol import Phase as Phase
+from repro.worker.protocol import Tier as Tier
+
 Framework = Literal["tensorflow", "torch"]
-Tier = Literal["gpu", "cpu"]
-Phase = Literal["startup", "training", "check", "exit"]
 Outcome = Literal[
     "passed",
     "error",

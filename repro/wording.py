@@ -1,6 +1,9 @@
-"""Sizes, durations and counts as people read and type them."""
+"""Sizes, durations, counts and commands as people read and type them."""
 
 import re
+import shlex
+import subprocess
+import sys
 from collections.abc import Iterable
 
 from repro.errors import InputError
@@ -38,3 +41,13 @@ def labelled(rows: Iterable[tuple[str, str]]) -> str:
     return "\n".join(
         f"{label:<10}" + value.replace("\n", "\n" + " " * 10) for label, value in rows if value
     )
+
+
+def listed(keys: Iterable[str], most: int = 12) -> str:
+    distinct = list(dict.fromkeys(keys))
+    more = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
+    return ", ".join(distinct[:most]) + more
+
+
+def command_line(arguments: list[str]) -> str:
+    return subprocess.list2cmdline(arguments) if sys.platform == "win32" else shlex.join(arguments)

@@ -17,15 +17,14 @@ from typing import Any
 
 import tomli_w
 
-from repro.cases.case import Training
 from repro.cases.memory import CUDA_CONTEXT, estimate
-from repro.diagnosis.environment import interpreter_for
 from repro.records import Attempt
-from repro.results.run import Run, load_latest
-from repro.runner.settings import parse_framework, parse_pythons
 from repro.shipped import MATRICES, ROOT
+from repro.stacks.environment import Environments, parse_framework, parse_pythons
+from repro.store.finding import load_latest
+from repro.store.run import Run
 from repro.wording import GIB, size
-from repro.worker.check import TOLERANCES
+from repro.worker.check.compare import TOLERANCES
 
 Table = dict[str, Any]
 ONE = {"model": "lstm-256", "steps": 10}
@@ -103,7 +102,8 @@ class Check:
         run, capped = self._run("memory", {"cases": shapes}), []
         for attempt in _ran(run):
             case = run.cases[attempt.case]
-            assert isinstance(job := case.job, Training)
+            job = case.training
+            assert job
             estimated = estimate(job.model, job.framework).total
             peak = size((attempt.gpu and attempt.gpu.peak_bytes) or 0)
             print(f"     {case.id}: estimated {size(estimated)}; with caches the card held {peak}")
@@ -130,7 +130,7 @@ class Check:
         print("\nthe check's worst errors, for calibrating its tolerances:")
         for kind, error in sorted(self._errors.items()):
             *_, precision, tensor = kind.split()
-            print(f"  {kind}: {error:.1e} of {TOLERANCES[precision][tensor == 'gradient']:g}")
+            print(f"  {kind}: {error:.1e} of {TOLERANCES[precision][tensor]:g}")
 
     def _run(self, name: str, matrix: Table, *options: str, shrinkable: bool = True) -> Run:
         if self._small and shrinkable:
@@ -163,7 +163,7 @@ class Check:
 
     def _python(self, framework: str) -> str:
         pythons = parse_pythons(option.removeprefix("--python=") for option in self._pythons)
-        return interpreter_for(parse_framework(framework), pythons)
+        return Environments(pythons).named(parse_framework(framework)).interpreter
 
     def _claim(self, claim: str, holds: object, otherwise: object = "") -> None:
         self.results.append(bool(holds))

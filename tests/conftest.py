@@ -8,6 +8,12 @@ import pytest
 # product's own dependencies installed.
 
 
+def pytest_itemcollected(item):
+    """`pytest -m "not slow"` leaves out whatever starts a framework or a pytest run."""
+    if {"project", "backend", "framework"} & set(item.fixturenames):
+        item.add_marker("slow")
+
+
 @pytest.fixture
 def project(tmp_path):
     import psutil

@@ -2,7 +2,7 @@
 
 import pytest
 
-from repro.results.text import failures, headline
+from repro.report.text import failures, headline
 
 
 def test_case(case, run_attempts):

@@ -1,79 +1,144 @@
-"""Apply the axes that change a model's shape."""
+"""The axes of a model case: the one table from which matrices, ids, searches and reports work."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from msgspec.structs import asdict, replace
+from msgspec import Meta
+from msgspec.structs import replace
 
-from repro.cases.model import (
-    CELLS,
-    OUTPUT_ACTIVATIONS,
-    Dense,
-    Dropout,
-    Embedding,
-    Layer,
-    Model,
-    Recurrent,
-)
-from repro.cases.settings import ModelSettings
-from repro.errors import InputError
+from repro.cases import reshape
+from repro.cases.case import Mask, Precision, Training
+from repro.cases.model import Activation, Cell, Count, Depth, Model
+from repro.vocabulary import Framework
 
 
-def apply_axes(model: Model, settings: ModelSettings) -> Model:
-    if settings.embedding_size and not model.embedding:
-        raise InputError(f"embedding_size: {settings.model} has no embedding")
-    if settings.logits is not None and model.loss not in OUTPUT_ACTIVATIONS:
-        raise InputError(f"logits: the loss of {settings.model} is not a cross-entropy")
-    if settings.depth:
-        model = with_depth(model, settings.depth)
-    if settings.seq_length:
-        model = with_length(model, settings.seq_length)
-    layers = [_changed(layer, settings) for layer in model.layers]
-    if settings.logits is not None and isinstance(layers[-1], Dense):
-        activation = "linear" if settings.logits else OUTPUT_ACTIVATIONS[model.loss]
-        layers[-1] = replace(layers[-1], activation=activation)
-    given = _given(settings, "batch_size", "steps", "validation_steps")
-    return replace(model, layers=tuple(layers), **given)
+@dataclass(frozen=True)
+class Axis:
+    key: str
+    type: Any  # of its value in a matrix
+    read: Callable[[Training], Any]
+    write: Callable[[Training, Any], Training]
+    label: Callable[[Training], str | None]  # its part of an id
+    # When an id shows it: always, if the matrix gives it, or only if that changed the model.
+    shown: Literal["always", "given", "changed"] = "always"
+    noun: str | None = None  # for what failing cases have in common
+    of_model: bool = False  # it is written into the model, not beside it
 
 
-def with_length(model: Model, length: int) -> Model:
-    """A schedule of lengths keeps its proportions."""
-    lengths = tuple(max(1, each * length // model.seq_length) for each in model.lengths)
-    return replace(model, seq_length=length, lengths=lengths)
+def _of_job(key: str, type: Any, label: Callable[[Any], str | None], **more: Any) -> Axis:
+    def read(job: Training) -> Any:
+        return getattr(job, key)
+
+    def write(job: Training, value: Any) -> Training:
+        return replace(job, **{key: value})
+
+    return Axis(key, type, read, write, lambda job: label(read(job)), **more)
 
 
-def with_units(model: Model, most: int) -> Model:
-    layers = [
-        replace(layer, units=min(layer.units, most)) if isinstance(layer, Recurrent) else layer
-        for layer in model.layers
-    ]
-    return replace(model, layers=tuple(layers))
+def _of_model(
+    key: str,
+    type: Any,
+    label: Callable[[Model], str | None],
+    read: Callable[[Model], Any] | None = None,
+    write: Callable[[Model, Any], Model] | None = None,
+    **more: Any,
+) -> Axis:
+    """`read` and `write` default to the model's field of that name."""
+    reads = read or (lambda model: getattr(model, key))
+    writes = write or (lambda model, value: replace(model, **{key: value}))
+    return Axis(
+        key,
+        type,
+        read=lambda job: reads(job.model),
+        write=lambda job, value: replace(job, model=writes(job.model, value)),
+        label=lambda job: label(job.model),
+        of_model=True,
+        **more,
+    )
 
 
-def with_depth(model: Model, depth: int) -> Model:
-    """Repeat or drop the leading recurrent layers, each with the dropout that follows it."""
-    layers = list(model.layers)
-    starts = [index for index, layer in enumerate(layers) if isinstance(layer, Recurrent)]
-    first, head = model.recurrent[0], starts[0]
-    if model.depth > len(starts):
-        if len(starts) > 1:
-            raise InputError("depth: ambiguous for a model with a fused stack among other layers")
-        layers[head] = replace(layers[head], num_layers=depth, dropout=first.dropout * (depth > 1))
-    elif depth <= len(starts):
-        del layers[head : starts[-depth]]
-    else:
-        block = layers[head : head + 1 + isinstance(layers[head + 1], Dropout)]
-        layers[head:head] = block * (depth - len(starts))
-    return replace(model, layers=tuple(layers))
-
-
-def _changed(layer: Layer, settings: ModelSettings) -> Layer:
-    if isinstance(layer, Recurrent):
-        fields = asdict(layer) | _given(settings, "units", "activation")
-        return CELLS[settings.cell or layer.cell](**fields)
-    if isinstance(layer, Embedding) and settings.embedding_size:
-        return replace(layer, size=settings.embedding_size)
-    return layer
-
-
-def _given(settings: ModelSettings, *keys: str) -> dict[str, Any]:
-    return {key: value for key in keys if (value := getattr(settings, key)) is not None}
+# In the order of an id's parts, which stored results depend on.
+_TABLE = [
+    _of_job("framework", Framework, str, noun="framework"),
+    _of_model(
+        "cell",
+        Cell,
+        label=lambda model: model.recurrent[0].cell,
+        read=lambda model: model.recurrent[0].cell,
+        write=reshape.with_recurrent,
+        shown="given",
+        noun="cell",
+    ),
+    _of_model(
+        "activation",
+        Activation,
+        label=lambda model: model.recurrent[0].activation,
+        read=lambda model: model.recurrent[0].activation,
+        write=lambda model, value: reshape.with_recurrent(model, activation=value),
+        shown="given",
+    ),
+    _of_model(
+        "depth",
+        Depth,
+        label=lambda model: f"d{model.depth}",
+        write=reshape.with_depth,
+        shown="changed",
+        noun="depth",
+    ),
+    _of_model(
+        "embedding_size",
+        Count,
+        label=lambda model: f"e{model.input_size}",
+        read=lambda model: model.input_size,
+        write=reshape.with_embedding_size,
+        shown="changed",
+        noun="input size",
+    ),
+    _of_model("batch_size", Count, lambda model: f"b{model.batch_size}", noun="batch"),
+    _of_model(
+        "units",
+        Count,
+        label=lambda model: f"u{model.units_label}",
+        read=lambda model: max(layer.units for layer in model.recurrent),
+        write=reshape.with_units,
+        noun="units",
+    ),
+    _of_model(
+        "seq_length",
+        Count,
+        label=lambda model: f"t{model.seq_length}",
+        write=reshape.with_length,
+        noun="length",
+    ),
+    _of_model("steps", Count, lambda model: f"s{model.steps}"),
+    _of_model(
+        "logits",
+        bool,
+        label=lambda model: "logits" if model.has_logits else "probabilities",
+        read=lambda model: model.has_logits,
+        write=reshape.with_logits,
+        shown="given",
+    ),
+    _of_job("cudnn", bool, lambda on: None if on else "nocudnn", shown="given", noun="cuDNN"),
+    _of_job("precision", Precision, str, shown="given", noun="precision"),
+    _of_job("mask", Mask, lambda mask: None if mask == "none" else f"mask.{mask}", noun="mask"),
+    _of_job("read_loss", bool, lambda on: None if on else "noread", noun="loss reading"),
+    _of_job(
+        "memory_limit_gib",
+        Annotated[float, Meta(gt=0, le=1e6)],
+        lambda gib: f"limit{gib:g}gib" if gib else None,
+        noun="memory limit",
+    ),
+    _of_job(
+        "memory_fraction",
+        Annotated[float, Meta(gt=0, le=1)],
+        lambda share: f"fraction{share:g}" if share else None,
+        noun="memory fraction",
+    ),
+    _of_job("memory_growth", bool, lambda on: "growth" if on else None, noun="memory growth"),
+    _of_job(
+        "seed", Annotated[int, Meta(ge=0, lt=2**31)], lambda seed: f"seed{seed}" if seed else None
+    ),
+]
+AXES = {axis.key: axis for axis in _TABLE}

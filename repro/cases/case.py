@@ -1,7 +1,7 @@
 """A case: one model or command with every axis fixed. Journals store these."""
 
 import hashlib
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -31,12 +31,25 @@ class Training(msgspec.Struct, frozen=True, kw_only=True, tag="training"):
     def limits_memory(self) -> bool:
         return bool(self.memory_limit_gib or self.memory_fraction)
 
+    @property
+    def steps(self) -> int:
+        return self.model.steps
+
+    @property
+    def work(self) -> Self:
+        """Without what makes no difference to the training."""
+        return replace(self, check=True, model=replace(self.model, source=""))
+
 
 class Command(msgspec.Struct, frozen=True, kw_only=True, tag="command"):
     arguments: tuple[str, ...]
     folder: str
     progress: str | None = None
     steps: int | None = None
+
+    @property
+    def work(self) -> Self:
+        return replace(self, folder="")
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,27 +71,28 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     expect: Signature | None = None
     reported: bool = False  # a shipped model at the shape in its report
     unsupported: str | None = None  # why this framework or tier cannot run it
+    given: tuple[str, ...] = ()  # the axes that were set, which its id may show
+
+    @property
+    def training(self) -> Training | None:
+        """The job, unless it is a command."""
+        return self.job if isinstance(self.job, Training) else None
 
     @property
     def framework(self) -> Framework | None:
-        return self.job.framework if isinstance(self.job, Training) else None
+        return self.training.framework if self.training else None
 
     @property
     def steps(self) -> int | None:
-        return self.job.model.steps if isinstance(self.job, Training) else self.job.steps
+        return self.job.steps
 
     def without_check(self) -> "Case":
-        if isinstance(self.job, Training):
-            return replace(self, job=replace(self.job, check=False))
-        return self
+        return replace(self, job=replace(self.training, check=False)) if self.training else self
 
     @property
     def fingerprint(self) -> str:
         """Equal for cases that do the same work, wherever the matrix file lies."""
-        job = self.job
-        if isinstance(job, Command):
-            return digest([replace(job, folder=""), self.env])
-        return digest([replace(job, check=True, model=replace(job.model, source="")), self.env])
+        return digest([self.job.work, self.env])
 
 
 def digest(value: object) -> str:

@@ -12,8 +12,9 @@ from typing import Any, get_args
 from repro.cases.case import Case
 from repro.cases.model import Model
 from repro.cases.resolve import command_case, model_case
-from repro.cases.settings import NOT_AXES, CommandSettings, MatrixFile, ModelSettings
+from repro.cases.settings import NOT_AXES, CommandSettings, MatrixFile, ModelEntry
 from repro.cases.validation import convert, lowercased
+from repro.causes import causes
 from repro.errors import InputError, read_text, refuse_newer, suggest
 from repro.shipped import MATRICES
 from repro.vocabulary import FRAMEWORKS, TIERS, Cause, Outcome, Tier
@@ -89,10 +90,10 @@ def _expand(entries: list[Entry], own: dict[str, Model], folder: Path, tier: Tie
                 if case.id not in seen:
                     seen[case.id] = number, case
                     continue
-                earlier, twin = seen[case.id]
+                earlier, first = seen[case.id]
                 # A tier's cuts may rightly turn two different entries into the same case.
                 cut = earlier != number and (tier in entry or tier in entries[earlier])
-                if not (cut and twin == case):
+                if not (cut and first == case):
                     raise InputError(
                         f"duplicate id {case.id!r}, first given by cases[{earlier}]; "
                         "drop one, or set a different name"
@@ -143,8 +144,8 @@ def _expectation(value: object) -> object:
         raise InputError("expect: name an outcome, a cause or an ending")
     if "outcome" in value or "ending" in value:
         return value
-    usual = {"native-crash": "crashed", "fallback": "fallback"}
-    return {**value, "outcome": usual.get(str(value.get("cause")), "error")}
+    known = [facts for cause, facts in causes().items() if cause == value.get("cause")]
+    return {**value, "outcome": known[0].outcome if known else "error"}
 
 
 def _case(values: Entry, own: dict[str, Model], folder: Path, tier: Tier) -> Case:
@@ -153,11 +154,11 @@ def _case(values: Entry, own: dict[str, Model], folder: Path, tier: Tier) -> Cas
             raise InputError('command: expected a list such as ["python", "train.py"]')
         return command_case(convert(values, CommandSettings), folder, tier)
     if "model" not in values:
-        keys = {*CommandSettings.__struct_fields__, *ModelSettings.__struct_fields__}
+        keys = {*CommandSettings.__struct_fields__, *ModelEntry.__struct_fields__}
         if unknown := values.keys() - keys:
             raise InputError(f"unknown key {min(unknown)!r}; {suggest(min(unknown), keys)}")
         raise InputError("missing key `model` or `command`")
-    settings = convert(values, ModelSettings)
+    settings = convert(values, ModelEntry)
     base = own.get(settings.model) or shipped_models().get(settings.model)
     if base is None:
         hint = suggest(settings.model, [*own, *shipped_models()])

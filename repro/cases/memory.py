@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from repro.cases.model import Dense, Model, Recurrent
 from repro.vocabulary import Framework
-from repro.wording import MIB
+from repro.wording import GIB, MIB
+from repro.worker.frameworks import TRAITS
+from repro.worker.protocol import GATES
 
-_GATES = {"lstm": 4, "gru": 3, "rnn": 1}
 # cuDNN's reserve space for one layer and direction, in units of that layer's output.
 _RESERVE = {"lstm": 5, "gru": 6, "rnn": 1}
 CUDA_CONTEXT = 500 * MIB
@@ -33,7 +34,7 @@ def parameter_count(model: Model) -> int:
             biases = 2 if layer.cell == "gru" else 1
             for _ in range(layer.num_layers):
                 output = layer.directions * layer.units
-                count += _GATES[layer.cell] * output * (width + layer.units + biases)
+                count += GATES[layer.cell] * output * (width + layer.units + biases)
                 width = output
         elif isinstance(layer, Dense):
             count += (width + 1) * layer.units
@@ -42,17 +43,15 @@ def parameter_count(model: Model) -> int:
 
 
 def estimate(model: Model, framework: Framework, precision: str = "float32") -> Estimate:
+    traits = TRAITS[framework]
     column = model.seq_length * model.batch_size * (2 if precision.endswith("16") else 4)
     inputs = column * model.input_size
     reserve, workspace, activations, copies = 0, 0, 2 * inputs, 0
     for layer in model.recurrent:
         output = column * layer.units
         reserve += ((_RESERVE[layer.cell] + 1) * layer.num_layers - 1) * layer.directions * output
-        if framework == "tensorflow":
-            workspace = max(workspace, 4 * output + 2 * inputs)
-        else:
-            workspace = max(workspace, (14 if layer.bidirectional else 5) * output + 2 * inputs)
-            # Backward makes the input and the output's gradient contiguous.
+        workspace = max(workspace, traits.workspace[layer.directions - 1] * output + 2 * inputs)
+        if traits.copies_in_backward:
             copies = max(copies, inputs + layer.directions * output)
         inputs = layer.directions * output
         activations += 2 * inputs
@@ -60,10 +59,9 @@ def estimate(model: Model, framework: Framework, precision: str = "float32") -> 
 
 
 def held_back(framework: Framework, card_bytes: int, capability: tuple[int, int] | None) -> int:
-    """What the framework leaves unused: TensorFlow's MinSystemMemory, in gpu_device.cc."""
-    if framework != "tensorflow":
-        return 0
-    if card_bytes < 2**31:
-        return 225 * MIB
-    major = capability[0] if capability else 9
-    return (500 if major <= 6 else {7: 1050, 8: 1536}.get(major, 1800)) * MIB
+    """What the framework leaves unused of a card. An unknown card counts as the newest."""
+    traits = TRAITS[framework]
+    if card_bytes < 2 * GIB:
+        return traits.held_back_of_small_cards * MIB
+    reached = [major for major in traits.held_back if not capability or major <= capability[0]]
+    return traits.held_back[max(reached)] * MIB

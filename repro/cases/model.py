@@ -123,6 +123,10 @@ class Model(Table, frozen=True):
         return sum(layer.num_layers for layer in self.recurrent)
 
     @property
+    def has_logits(self) -> bool:
+        return isinstance(self.layers[-1], Dense) and self.layers[-1].activation == "linear"
+
+    @property
     def units_label(self) -> str:
         units = [str(layer.units) for layer in self.recurrent]
         return units[0] if len(set(units)) == 1 else ".".join(units)

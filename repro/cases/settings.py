@@ -1,12 +1,12 @@
 """The keys of a `[[cases]]` entry."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
-from msgspec import Meta
+from msgspec import Meta, defstruct
 
-from repro.cases.case import Mask, Precision
-from repro.cases.model import Activation, Cell, Count, Depth, Table
-from repro.vocabulary import Framework, Signature
+from repro.cases.axes import AXES
+from repro.cases.model import Count, Table
+from repro.vocabulary import Signature
 
 Seconds = Annotated[float, Meta(gt=0, le=1e8)]
 Name = Annotated[str, Meta(min_length=1, max_length=100)]
@@ -34,27 +34,23 @@ class CommandSettings(Settings, frozen=True, kw_only=True):
 
 
 class ModelSettings(Settings, frozen=True, kw_only=True):
+    """What a model's entry may set besides its axes."""
+
     model: str
-    framework: Framework
-    batch_size: Count | None = None
-    units: Count | None = None
-    seq_length: Count | None = None
-    depth: Depth | None = None
-    cell: Cell | None = None
-    activation: Activation | None = None
-    embedding_size: Count | None = None
-    logits: bool | None = None
-    cudnn: bool | None = None
-    precision: Precision | None = None
-    mask: Mask = "none"
-    read_loss: bool = True
-    memory_limit_gib: Annotated[float, Meta(gt=0, le=1e6)] | None = None
-    memory_fraction: Annotated[float, Meta(gt=0, le=1)] | None = None
-    memory_growth: bool = False
-    seed: Annotated[int, Meta(ge=0, lt=2**31)] = 0
     validation_steps: Annotated[int, Meta(ge=0)] | None = None
     check_repeats: Annotated[int, Meta(ge=2, le=10_000)] = 2
     check_timeout: Seconds = 1800
+
+
+ModelEntry = cast(
+    type[ModelSettings],
+    defstruct(
+        "ModelEntry",
+        [(key, axis.type | None, None) for key, axis in AXES.items()],
+        bases=(ModelSettings,),
+        kw_only=True,
+    ),
+)
 
 
 class MatrixFile(Table, frozen=True):
@@ -65,10 +61,8 @@ class MatrixFile(Table, frozen=True):
 
 
 # Ids do not show these, so a list of them could only give duplicates.
-NOT_AXES = frozenset(Settings.__struct_fields__) - {"steps", "env"} | {
-    "command",
-    "progress",
-    "validation_steps",
-    "check_repeats",
-    "check_timeout",
+NOT_AXES = frozenset([*CommandSettings.__struct_fields__, *ModelSettings.__struct_fields__]) - {
+    "model",
+    "steps",
+    "env",
 }

@@ -35,9 +35,9 @@ def start(
 ) -> None:
     """Start a search."""
     from repro.cases.validation import convert
-    from repro.results.run import load_latest
     from repro.search.bisect import STATE_FILE, Bisect, commonest_failure
     from repro.search.versions import read_versions
+    from repro.store.finding import load_latest
     from repro.vocabulary import Signature
 
     if not (0.5 < confidence < 1 and 0 <= switch_cost < 1e9):
@@ -82,8 +82,8 @@ def record(
     as_json: Json = False,
 ) -> None:
     """Record a version's attempts. --failed is the failure being chased; --other, any other."""
-    from repro.results.run import load_latest
     from repro.search.bisect import Entry
+    from repro.store.finding import load_latest
 
     if sum(map(bool, [passed + failed + other, run, skip])) != 1:
         raise InputError("give counts (--passed, --failed, --other), or --run, or --skip")
@@ -138,8 +138,8 @@ def run(
     """Search unattended. Run it again after each reboot."""
     import shlex
 
-    from repro.runner.settings import parse_framework, parse_pythons
     from repro.search.unattended import Unattended, loaded_versions
+    from repro.stacks.environment import Environments, parse_framework, parse_pythons
 
     try:
         command = shlex.split(switch, posix=sys.platform != "win32")
@@ -156,7 +156,7 @@ def run(
         Unattended(
             folder=state.absolute(),
             switch=command,
-            loaded=lambda: loaded_versions(component, pythons, only or None),
+            loaded=lambda: loaded_versions(component, Environments(pythons), only or None),
             run_options=[*passed_on, *(options or [])],
             say=lambda message: print(message, file=sys.stderr, flush=True),
         ).search(search)
@@ -166,7 +166,7 @@ def run(
 @contextlib.contextmanager
 def _changing(state: Path) -> Iterator["Bisect"]:
     from repro.search.bisect import Bisect
-    from repro.search.state import exclusive
+    from repro.store.state import exclusive
 
     Bisect.load(state)  # so that a wrong folder gets a message, and no lock file
     with exclusive(state):

@@ -24,9 +24,11 @@ def compare(
     markdown: Markdown = None,
 ) -> None:
     """Say what changed between two runs. Exits 1 on a regression, and 5 with no good run yet."""
-    from repro.results import compare as comparing
-    from repro.results import history, pages, text
-    from repro.results.run import load_latest, load_run
+    from repro.analysis import compare as comparing
+    from repro.analysis import history
+    from repro.report import pages, text
+    from repro.store.finding import load_latest
+    from repro.store.run import load_run
 
     after = load_latest(new)
     before = history.last_good(old, after) if last_good else load_latest(old)

@@ -24,6 +24,10 @@ def export(
     from repro.search.selection import select
 
     case, attempts = select(case_id, run, matrix)
+    if (failures := [a for a in attempts if a.failed]) and not any(
+        failure.signature.needs_check for failure in failures
+    ):
+        case = case.without_check()  # which would more than double the script
     found = describe(Bisect.load(bisect), entries=False) if bisect else None
     files = {
         out / "reproduce.py": script(case, Scrubber(attempts).clean),

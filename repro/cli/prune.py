@@ -11,7 +11,7 @@ def prune(
     keep: Annotated[int, typer.Option(min=0, metavar="N", help="Runs that keep their logs.")],
 ) -> None:
     """Delete the logs of all but the latest runs. Their records stay."""
-    from repro.results.history import prune_logs
+    from repro.store.prune import prune_logs
     from repro.wording import counted, size
 
     count, freed = prune_logs(results, keep)

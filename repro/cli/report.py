@@ -22,10 +22,10 @@ def report(
     markdown: Markdown = None,
 ) -> None:
     """Show a run's verdict, failures and exposure."""
-    from repro.results import pages, text
-    from repro.results.history import read_history
-    from repro.results.run import load_latest
-    from repro.results.verdict import verdict
+    from repro.analysis.history import read_history
+    from repro.analysis.verdict import verdict
+    from repro.report import pages, text
+    from repro.store.finding import load_latest
 
     run = load_latest(*runs)
     past, result = read_history(run, history), verdict(run)

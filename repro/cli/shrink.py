@@ -22,15 +22,17 @@ def shrink(
     as_json: Json = False,
 ) -> None:
     """Make a failing case as small as it can be. Exits 1 if it does not fail."""
-    from repro.results import text
-    from repro.runner.settings import RunnerSettings, command_line, parse_pythons
+    from repro.report import text
+    from repro.runner.settings import RunnerSettings
     from repro.search.selection import select
     from repro.search.shrink import shrink_case
-    from repro.wording import counted, parse_duration
+    from repro.stacks.environment import parse_pythons
+    from repro.wording import command_line, counted, parse_duration
 
     case, attempts = select(case_id, run, matrix)
     chased = next((attempt.signature for attempt in attempts if attempt.failed), None)
-    settings = RunnerSettings(pythons=parse_pythons(python or []))
+    pythons = parse_pythons(python or [])
+    settings = RunnerSettings(pythons=pythons, required=list(pythons))
     result = shrink_case(
         case, chased, state, settings, parse_duration(budget), lambda m: print(m, file=sys.stderr)
     )

@@ -1,1 +1,1 @@
-"""From a log, an ending or an install to a cause."""
+"""From a log or an ending to a cause."""

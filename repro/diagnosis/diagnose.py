@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from repro.cases.model import Activation
+from repro.causes import causes
 from repro.diagnosis.logtext import plain, printable
 from repro.diagnosis.shapes import Shape, find_shape
-from repro.diagnosis.signatures import Confidence, LogSignature, causes, signatures
+from repro.diagnosis.signatures import Confidence, LogSignature, signatures
 from repro.vocabulary import Cause
 
 # Longer than any match, so that none is split between chunks.
@@ -33,7 +34,9 @@ def diagnose(
     scanner = _Scanner()
     for chunk in output:
         scanner.feed(plain(chunk))
-    facts = [f"Xid {xid}" for xid in xids] + [f"ended by {ending}"] * (ending is not None)
+    facts = [f"Xid {xid}" for xid in xids]
+    if ending:
+        facts.append(f"ended by {ending}")
     scanner.feed("\n".join(["", *facts, ""]).encode(), last=True)
 
     rank = list(causes()).index

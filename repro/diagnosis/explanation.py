@@ -1,14 +1,16 @@
 """A diagnosis as text, as JSON, and as a matrix that reproduces its shape."""
 
-import msgspec
-import tomli_w
+from msgspec.structs import replace
 
 from repro.cases.memory import estimate, parameter_count
 from repro.cases.model import Activation
-from repro.cases.written import as_table
+from repro.cases.resolve import plain_case
+from repro.cases.settings import ModelSettings
+from repro.cases.writer import matrix_text
+from repro.causes import causes
 from repro.diagnosis.diagnose import Diagnosis
-from repro.diagnosis.shapes import Shape, model_of
-from repro.diagnosis.signatures import causes
+from repro.diagnosis.shapes import PRINTED_BY, Shape, model_of
+from repro.vocabulary import FRAMEWORKS
 from repro.wording import labelled, size
 
 
@@ -17,10 +19,11 @@ def as_json(diagnosis: Diagnosis) -> dict[str, object]:
     return {
         "cause": diagnosis.cause,
         "confidence": diagnosis.confidence,
-        **msgspec.structs.asdict(causes()[diagnosis.cause]),
+        "meaning": causes()[diagnosis.cause].meaning,
+        "advice": causes()[diagnosis.cause].advice,
         "evidence": diagnosis.evidence,
         "shape": shape and shape[0],
-        "estimated_bytes": shape and estimate(model_of(*shape), "tensorflow").total,
+        "estimated_bytes": shape and estimate(model_of(*shape), PRINTED_BY).total,
     }
 
 
@@ -37,7 +40,7 @@ def as_text(diagnosis: Diagnosis) -> str:
 
 def _shape_rows(shape: Shape, activation: Activation) -> list[tuple[str, str]]:
     model = model_of(shape, activation)
-    needed = estimate(model, "tensorflow")
+    needed = estimate(model, PRINTED_BY)
     per_step = needed.reserve + needed.workspace + needed.activations
     memory = [
         f"an estimated {size(needed.total)} for this call alone, in float32:",
@@ -67,11 +70,7 @@ def _shape_rows(shape: Shape, activation: Activation) -> list[tuple[str, str]]:
 
 
 def as_matrix(shape: Shape, activation: Activation) -> str:
+    model = replace(model_of(shape, activation), steps=200)
+    cases = [plain_case(ModelSettings(model="from-log"), model, each, "gpu") for each in FRAMEWORKS]
     cpu = {"steps": 2, "batch_size": min(shape.batch_size, 2), "units": min(shape.units, 32)}
-    return tomli_w.dumps(
-        {
-            "title": "The shape of a failed cuDNN call",
-            "models": {"from-log": as_table(model_of(shape, activation))},
-            "cases": [{"model": "from-log", "steps": 200, "cpu": cpu}],
-        }
-    )
+    return matrix_text(cases, "The shape of a failed cuDNN call", lambda _: cpu)

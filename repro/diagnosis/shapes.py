@@ -5,7 +5,9 @@ import re
 import msgspec
 
 from repro.cases.model import CELLS, Activation, Cell, Dense, Model
+from repro.vocabulary import Framework
 
+PRINTED_BY: Framework = "tensorflow"
 _LISTS = re.compile(rb"\[([a-z_,]+)\]:\[?(\d{1,10}(?:,\d{1,10})*)")
 _MODES: dict[int, Cell] = {0: "rnn", 1: "rnn", 2: "lstm", 3: "gru"}
 

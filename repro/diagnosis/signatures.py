@@ -1,7 +1,6 @@
 """Load signatures.toml and causes.toml, and compile the patterns."""
 
 import re
-import tomllib
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -44,11 +43,6 @@ class LogSignature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return "|".join(patterns).encode()
 
 
-class CauseText(msgspec.Struct, frozen=True):
-    meaning: str
-    advice: str
-
-
 def _wrappable(pattern: str) -> str:
     """Let a terminal or an editor have broken the line anywhere."""
     wrapped, previous = [], "|"
@@ -65,20 +59,11 @@ def _is_literal(token: str) -> bool:
     return len(token) == 1 and (token.isalnum() or token in "_-:/,=")
 
 
-def load_data(name: str) -> Any:
-    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
-
-
-@cache
-def causes() -> dict[Cause, CauseText]:
-    """Root causes first."""
-    return msgspec.convert(load_data("causes.toml"), dict[Cause, CauseText])
-
-
 @cache
 def signatures() -> list[tuple[LogSignature, Any]]:
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # logs hold any bytes
     options.max_mem = 32 * 2**20
-    loaded = msgspec.convert(load_data("signatures.toml")["signatures"], list[LogSignature])
+    data = Path(__file__).with_name("signatures.toml").read_bytes()
+    loaded = msgspec.toml.decode(data, type=dict[str, list[LogSignature]])["signatures"]
     return [(signature, re2.compile(signature.pattern, options)) for signature in loaded]

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from repro.analysis.rates import ASSUMPTION, exposure
 from repro.cases.case import Case
 from repro.records import Attempt
-from repro.results import text
-from repro.results.rates import ASSUMPTION, exposure
-from repro.results.rendering import render
+from repro.report import text
+from repro.report.rendering import render
 
 _HOME = re.compile(
     r"((?:/home|/Users|[A-Za-z]:(?:\\+|/)Users)[\\/]+)([^\\/\n\"']+?)(?=[\\/\"'\n]|$)"

@@ -1,42 +1,74 @@
-"""Write a case as a script that does the worker's computation, and needs nothing of ours."""
+"""Write a case as a script: the worker's own code and the job, and nothing else of ours."""
 
+import dataclasses
+import textwrap
 from collections.abc import Callable
-from typing import Any
 
-import msgspec
-
-from repro.cases.case import Case, Training
-from repro.cases.model import Dense, Recurrent
+from repro.cases.case import Case
 from repro.errors import InputError
-from repro.results.rendering import render
-from repro.worker.data import is_padded, pool_size
-from repro.worker.job import layers_with_inputs
+from repro.export.bundle import bundle
+from repro.kinds.training import TrainingKind
+from repro.report.rendering import render
+from repro.shipped import PACKAGE
+from repro.worker.frameworks import TRAITS
+
+# Each after those whose definitions it needs while it is being read.
+_MODULES = [
+    "protocol",
+    "training/data",
+    "training/life",
+    "training/reporter",
+    "standalone",
+    "frameworks/{}/model",
+    "frameworks/{}/device",
+    "frameworks/{}/proof",
+    "frameworks/{}/train",
+    "training/loop",
+    "check/reference",
+    "frameworks/{}/check",
+    "check/compare",
+]
+_TRAINING = ["Job", "Model", "Layer", "configure", "Trainer", "train", "PrintingReporter"]
+_CHECK = ["allow_tf32", "SeededLayer", "check_model"]
 
 
 def script(case: Case, clean: Callable[[str], str] = str) -> str:
     """`clean` removes user and host names from the case's id and variables."""
-    job = case.job
-    if not isinstance(job, Training):
+    if not (job := case.training):
         raise InputError(f"{case.id} is a command, which is a script already")
     if case.unsupported:
         raise InputError(f"{case.id} cannot run: {case.unsupported}")
-    model, last = job.model, job.model.layers[-1]
-    assert isinstance(last, Dense)
-    described: dict[str, Any] = msgspec.to_builtins(job)
+    files = [PACKAGE / "worker" / f"{module.format(job.framework)}.py" for module in _MODULES]
+    variables = TRAITS[job.framework].variables | {k: clean(v) for k, v in case.env.items()}
+    if case.tier == "cpu":
+        variables["CUDA_VISIBLE_DEVICES"] = "-1"
     return render(
-        f"{job.framework}.py.jinja",
+        "script.py.jinja",
         "repro.export",
         name=clean(case.id),
-        env={key: clean(value) for key, value in case.env.items()},
+        framework=job.framework,
+        variables=variables,
         restarts=any(key.startswith(("LD_", "PYTHON", "MALLOC_")) for key in case.env),
-        job=job,
-        model=model,
-        gpu=case.tier == "gpu",
-        layers=layers_with_inputs(described["model"]),
-        last_recurrent=max(i for i, each in enumerate(model.layers) if isinstance(each, Recurrent)),
-        outputs=last.units,
-        logits=last.activation == "linear",
-        masked=job.mask != "none",
-        padded=is_padded(described),
-        pool=pool_size(described["model"]),
+        code=bundle(files, _TRAINING + _CHECK if job.check else _TRAINING),
+        job=_literal(TrainingKind(case, job).worker_job()),
+        checks=job.check,
     )
+
+
+def _literal(value: object) -> str:
+    """As source, without the fields that are at their defaults."""
+    if dataclasses.is_dataclass(value):
+        fields = [(each, getattr(value, each.name)) for each in dataclasses.fields(value)]
+        parts = [f"{each.name}={_literal(own)}" for each, own in fields if own != each.default]
+        return _enclosed(type(value).__name__, parts)
+    if isinstance(value, tuple):
+        if all(isinstance(item, int) for item in value):
+            return textwrap.fill(repr(value), 80, subsequent_indent=" " * 4)
+        return _enclosed("", [_literal(item) for item in value])
+    return ascii(value)
+
+
+def _enclosed(name: str, parts: list[str]) -> str:
+    if name and len(line := f"{name}({', '.join(parts)})") < 84 and "\n" not in line:
+        return line
+    return f"{name}(\n" + textwrap.indent("".join(f"{part},\n" for part in parts), " " * 4) + ")"

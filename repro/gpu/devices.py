@@ -1,51 +1,21 @@
 """Which GPUs this run may use, and whether one still works."""
 
 import os
-import sys
 from functools import cache
-from pathlib import Path
 
-import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from repro.gpu import child
+from repro.gpu.messages import CudaCards, Gpu, Health, Listing
 from repro.gpu.xids import bus_address
-from repro.isolation.supervisor import ask
+from repro.isolation.asking import ask
 
-NVML_CHILD = [sys.executable, "-P", str(Path(__file__).with_name("nvml_child.py"))]
 LIST_PATIENCE = 60.0
 PROBE_PATIENCE = 60.0
 _LIBRARY_NOT_FOUND, DRIVER_MISMATCH = 12, 18
 
 
-class Gpu(msgspec.Struct, frozen=True):
-    index: int
-    uuid: str = ""
-    name: str | None = None
-    memory_bytes: int | None = None
-    bus: str | None = None
-    capability: tuple[int, int] | None = None
-    driver_model: int | None = None  # Windows only; 0 is WDDM
-    forbidden: bool = False  # this user may not use it, as under Slurm's cgroups
-    cuda_index: int | None = None  # CUDA counts from the fastest card, NVML by bus
-
-
-class _CudaCard(msgspec.Struct, frozen=True):
-    bus: str
-    memory_bytes: int
-
-
-class Health(msgspec.Struct, frozen=True):
-    fault: str | None = None  # why it cannot be used
-    busy: str | None = None  # it is sound, but others hold it
-
-
-class Machine(msgspec.Struct, frozen=True):
-    gpus: list[Gpu] = []
-    driver: str | None = None
-    cuda: int | None = None  # the newest CUDA that the driver runs: 12040 is 12.4
-    error: str | None = None
-    error_code: int | None = None
-
+class Machine(Listing, frozen=True):
     @property
     def has_driver(self) -> bool:
         """A broken driver counts: it must fail a run, not move it to the CPU."""
@@ -71,16 +41,9 @@ class Machine(msgspec.Struct, frozen=True):
 
 @cache
 def machine() -> Machine:
-    progress, _ = ask([*NVML_CHILD, "list"], os.environ, LIST_PATIENCE)
-    facts = progress.facts
-    if "gpus" not in facts:
-        facts.setdefault("error", "no answer")
-    facts["gpus"] = [
-        {key: value for key, value in gpu.items() if value is not None}
-        for gpu in facts.get("gpus", [])
-    ]
-    found = msgspec.convert(facts, Machine)
-    return replace(found, gpus=_completed_by_cuda(found.gpus))
+    reply = ask(Listing, [*child.COMMAND, "list"], os.environ, LIST_PATIENCE)
+    found = reply.answer or Listing(error="no answer")
+    return replace(Machine(**asdict(found)), gpus=_completed_by_cuda(found.gpus))
 
 
 def _completed_by_cuda(gpus: list[Gpu]) -> list[Gpu]:
@@ -88,13 +51,12 @@ def _completed_by_cuda(gpus: list[Gpu]) -> list[Gpu]:
     answering = [gpu for gpu in gpus if gpu.uuid]
     entries = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     numbered = any(entry.strip().isdecimal() for entry in entries)
-    if not (numbered and len(answering) > 1) and all(gpu.memory_bytes for gpu in answering):
-        cards = []
-    else:
+    cards = []
+    if (numbered and len(answering) > 1) or not all(gpu.memory_bytes for gpu in answering):
         env = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
-        progress, _ = ask([*NVML_CHILD, "cuda"], env, LIST_PATIENCE)
-        cards = msgspec.convert(progress.facts.get("cards", []), list[_CudaCard])
-    by_bus = {bus_address(card.bus): (index, card) for index, card in enumerate(cards)}
+        reply = ask(CudaCards, [*child.COMMAND, "cuda"], env, LIST_PATIENCE)
+        cards = (reply.answer or CudaCards()).cards
+    by_bus = {bus_address(bus): (index, size) for index, (bus, size) in enumerate(cards)}
     # Cards of one model are equally fast, and so in NVML's order.
     alike = len({gpu.name for gpu in answering}) == 1
     in_bus_order = alike or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
@@ -102,10 +64,8 @@ def _completed_by_cuda(gpus: list[Gpu]) -> list[Gpu]:
 
     def completed(gpu: Gpu) -> Gpu:
         if gpu.bus and (known := by_bus.get(bus_address(gpu.bus))):
-            index, card = known
-            return replace(
-                gpu, cuda_index=index, memory_bytes=gpu.memory_bytes or card.memory_bytes
-            )
+            index, size = known
+            return replace(gpu, cuda_index=index, memory_bytes=gpu.memory_bytes or size)
         if in_bus_order and not cards and gpu in allowed:
             return replace(gpu, cuda_index=allowed.index(gpu))
         return gpu
@@ -131,9 +91,9 @@ def visible(gpus: list[Gpu], variable: str | None) -> list[Gpu]:
 
 def probe(gpu: Gpu) -> Health:
     env = {**os.environ, "CUDA_VISIBLE_DEVICES": gpu.uuid}
-    progress, ending = ask([*NVML_CHILD, "probe", gpu.uuid], env, PROBE_PATIENCE)
-    if problem := progress.facts.get("lost") or progress.facts.get("error"):
-        return Health(fault=f"it failed its health probe: {problem}")
-    if not progress.facts.get("healthy"):
-        return Health(fault=f"its health probe {'hung' if ending.timeout else 'crashed'}")
-    return Health(busy=progress.facts.get("busy"))
+    reply = ask(Health, [*child.COMMAND, "probe", gpu.uuid], env, PROBE_PATIENCE)
+    if not reply.answer:
+        return Health(fault=f"its health probe {'hung' if reply.ending.timeout else 'crashed'}")
+    if reply.answer.fault:
+        return Health(fault=f"it failed its health probe: {reply.answer.fault}")
+    return reply.answer

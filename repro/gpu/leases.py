@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from repro.errors import StorageError
-from repro.gpu.devices import Gpu
+from repro.gpu.messages import Gpu
 
 
 @contextlib.contextmanager

@@ -1,17 +1,20 @@
 """Watch one GPU for the length of one attempt."""
 
 import contextlib
-import json
 import subprocess
 import threading
-from typing import Any
 
-from repro.gpu.devices import NVML_CHILD, Gpu
+import msgspec
+
+from repro.gpu import child, messages
+from repro.gpu.messages import Gpu, Quantity, Sighting
 from repro.gpu.xids import KernelLog, Xid, is_excused, merge
 from repro.records import GpuReadings
 
 _PATIENCE = 10.0
 _START_PATIENCE = 30.0  # a card without persistence mode starts slowly
+_MOST_XIDS = 10_000
+_DECODER: msgspec.json.Decoder[Sighting] = msgspec.json.Decoder(Sighting)
 _THROTTLING = {
     0x4: "power cap",
     0x8: "hardware slowdown",
@@ -24,15 +27,17 @@ _THROTTLING = {
 class Monitor:
     def __init__(self, gpu: Gpu, kernel_log: str) -> None:
         self.kernel_log = KernelLog(kernel_log, gpu.bus)
-        self._facts: dict[str, Any] = {}
-        self._first: dict[str, Any] = {}
-        self._last: dict[str, Any] = {}
-        self._peak: dict[str, int] = {}
+        self._first: dict[Quantity, int] = {}
+        self._last: dict[Quantity, int] = {}
+        self._peak: dict[Quantity, int] = {}
+        self._pids: list[int] | None = None
+        self._lost: str | None = None
+        self._xids_watched = False
         self._throttling = 0
         self._xids: list[Xid] = []
         self._ready = threading.Event()
         self._child = subprocess.Popen(
-            [*NVML_CHILD, "watch", gpu.uuid],
+            [*child.COMMAND, "watch", gpu.uuid],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -42,11 +47,11 @@ class Monitor:
         self._reader.start()
         self._ready.wait(_START_PATIENCE)
         # Only a process that was on the card before the attempt began is provably foreign.
-        self._foreign: list[int] | None = self._first.get("pids")
+        self._foreign = self._pids
 
     def used_bytes(self) -> int | None:
         """The card's memory in use, unless others share the card and could be the ones growing."""
-        alone = self._foreign == [] and len(self._last.get("pids", [])) <= 1
+        alone = self._foreign == [] and len(self._pids or []) <= 1
         return self._last.get("used_bytes") if alone else None
 
     def close(self) -> None:
@@ -61,7 +66,7 @@ class Monitor:
     def readings(self, killed_at: float | None) -> GpuReadings:
         xids = merge(self.kernel_log.xids, self._xids)
         excused = [xid for xid in xids if is_excused(xid, self._foreign or [], killed_at)]
-        sources = {"NVML": self._facts.get("xids_watched"), "kernel log": self.kernel_log.readable}
+        sources = {"NVML": self._xids_watched, "kernel log": self.kernel_log.readable}
         return GpuReadings(
             peak_bytes=self._peak.get("used_bytes"),
             temperature=self._peak.get("temperature"),
@@ -72,10 +77,10 @@ class Monitor:
             xids=sorted({xid.number for xid in xids if xid not in excused}),
             excused_xids=sorted({xid.number for xid in excused}),
             xid_sources=[name for name, worked in sources.items() if worked],
-            lost=self._facts.get("lost"),
+            lost=self._lost,
         )
 
-    def _rise(self, name: str) -> int | None:
+    def _rise(self, name: Quantity) -> int | None:
         return max(0, self._last[name] - self._first[name]) if name in self._last else None
 
     def _read(self) -> None:
@@ -83,22 +88,24 @@ class Monitor:
         with self._child.stdout:
             for line in self._child.stdout:
                 with contextlib.suppress(ValueError):  # libraries print too
-                    self._take(json.loads(line))
+                    self._take(_DECODER.decode(line))
         self._ready.set()
 
-    def _take(self, event: dict[str, Any]) -> None:
-        if "xid" in event:
-            if len(self._xids) < 10_000:
-                self._xids.append(Xid(event["xid"], event["at"]))
-        elif "reading" not in event:
-            self._facts.update(event)
-            if "ready" in event:
+    def _take(self, sighting: Sighting) -> None:
+        match sighting:
+            case messages.Reading("throttling", bits):
+                self._throttling |= bits
+            case messages.Reading(quantity, value):
+                self._first.setdefault(quantity, value)
+                self._last[quantity] = value
+                self._peak[quantity] = max(value, self._peak.get(quantity, 0))
+            case messages.Processes(pids):
+                self._pids = pids
+            case messages.XidSeen(number, at) if len(self._xids) < _MOST_XIDS:
+                self._xids.append(Xid(number, at))
+            case messages.Gone(why):
+                self._lost = why
+            case messages.XidsWatched():
+                self._xids_watched = True
+            case messages.Ready():
                 self._ready.set()
-        elif (value := event["value"]) is not None:
-            name = event["reading"]
-            self._first.setdefault(name, value)
-            self._last[name] = value
-            if name == "throttling":
-                self._throttling |= value
-            elif name != "pids":
-                self._peak[name] = max(value, self._peak.get(name, 0))

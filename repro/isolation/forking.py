@@ -1,4 +1,4 @@
-"""The supervisor's side of the preloaded parents (see worker/preload.py)."""
+"""The supervisor's side of the preloaded parents (see worker/launch/preload.py)."""
 
 import contextlib
 import socket
@@ -52,12 +52,12 @@ class _Parent:
                 return reply.decode()
         raise _ParentGoneError("the preloaded parent died or did not answer")
 
-    def fork(self, job: str) -> KeptProcess:
+    def fork(self, order: str) -> KeptProcess:
         process = KeptProcess(has_events=True)
         # On an error this closes the control socket, so a keeper that did start ends its child.
         with process.handing_over() as descriptors:
             with contextlib.suppress(OSError):  # a dead parent shows in the reply
-                socket.send_fds(self._requests, [job.encode()], descriptors)
+                socket.send_fds(self._requests, [order.encode()], descriptors)
             if (reply := self.reply(_REPLY_PATIENCE)) != "forked":
                 raise CannotForkError(reply)
         return process
@@ -85,7 +85,7 @@ class Parents:
         self._refusals: dict[object, str] = {}
 
     def fork(
-        self, python: str, framework: str, env: Mapping[str, str], job: str, patience: float
+        self, python: str, framework: str, env: Mapping[str, str], order: str, patience: float
     ) -> tuple[KeptProcess, bytes]:
         """The started attempt, and what the framework printed when it was imported."""
         key = (python, framework, frozenset(env.items()))
@@ -95,17 +95,17 @@ class Parents:
         if fresh:
             if len(self._parents) >= _MAX_PARENTS:
                 self._parents.pop(next(iter(self._parents))).close()
-            command = [python, str(WORKER), "preload", framework, str(int(self._core_dumps))]
+            command = [python, str(WORKER), "launch.preload", framework, str(int(self._core_dumps))]
             self._parents[key] = _Parent(command, env)
         parent = self._parents[key] = self._parents.pop(key)
         try:
             if fresh:
                 parent.reply(patience)
-            return parent.fork(job), parent.output.kept()
+            return parent.fork(order), parent.output.kept()
         except CannotForkError as error:
             self._parents.pop(key).close()
             if isinstance(error, _ParentGoneError) and not fresh:
-                return self.fork(python, framework, env, job, patience)
+                return self.fork(python, framework, env, order, patience)
             self._refusals[key] = str(error)
             raise
 

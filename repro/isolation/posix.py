@@ -1,4 +1,4 @@
-"""The supervisor's side of a keeper (see worker/keeper.py)."""
+"""The supervisor's side of a keeper (see worker/launch/keeper.py)."""
 
 import contextlib
 import os
@@ -12,6 +12,7 @@ from typing import Self
 
 from repro.isolation.process import KeeperLostError
 from repro.shipped import WORKER
+from repro.worker.protocol import CHANNEL_VARIABLE
 
 GRACE = 1.0
 # The driver can take many seconds to tear down a large context.
@@ -58,15 +59,15 @@ class KeptProcess:
     ) -> Self:
         self = cls(has_events)
         with self.handing_over() as (control, events, output):
-            keeper = [sys.executable, "-I", "-S", str(WORKER), "keeper"]
+            keeper = [sys.executable, "-I", "-S", str(WORKER), "launch.keeper"]
             self._keeper = subprocess.Popen(
                 [*keeper, str(control), str(int(core_dumps)), *command],
                 cwd=folder,
-                env=env,
+                env={**env, CHANNEL_VARIABLE: str(events)} if has_events else env,
                 stdin=subprocess.DEVNULL,
-                stdout=events,
+                stdout=output,
                 stderr=output,
-                pass_fds=[control],
+                pass_fds=[control, events] if has_events else [control],
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
         return self

@@ -1,13 +1,11 @@
 """A started process tree, whatever the platform."""
 
-import sys
-from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 
 class Process(Protocol):
-    output: int  # a pipe with standard error, and a command's standard output
-    events: int | None  # a pipe with a worker's standard output
+    output: int  # a pipe with standard output and standard error
+    events: int | None  # a pipe with a worker's events
     stopped_by: int | None  # the signal that last stopped it
 
     def wait(self, seconds: float) -> int | None:
@@ -22,20 +20,3 @@ class Process(Protocol):
 
 class KeeperLostError(Exception):
     """The process that knew the exit code was killed."""
-
-
-def spawn(
-    command: Sequence[str],
-    env: Mapping[str, str],
-    *,
-    folder: str | None = None,
-    has_events: bool = True,
-    core_dumps: bool = False,
-) -> Process:
-    if sys.platform == "win32":
-        from repro.isolation.windows import JobProcess
-
-        return JobProcess(command, env, folder, has_events)
-    from repro.isolation.posix import KeptProcess
-
-    return KeptProcess.spawn(command, env, folder, has_events, core_dumps)

@@ -1,83 +1,68 @@
-"""What a process has told us so far: a worker through events, a command through its output."""
+"""What a process has shown so far. Reader threads feed it, and the supervisor only reads it."""
 
-import contextlib
+import copy
 import json
-import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import msgspec
 
 from repro.isolation.output import Output
+from repro.records import Sample
 from repro.vocabulary import Phase
+from repro.worker.protocol import Proof, Stopped
 
-_MAX_LINE = 2**16
+_MAX_LINE = 2**20
+
+
+@dataclass
+class Told:
+    """What a process has said of its work."""
+
+    steps: int = 0
+    phase: Phase = "startup"
+    proof: Proof | None = None
+    first_loss: float | None = None
+    last_loss: float | None = None
+    errors: dict[str, float] = field(default_factory=dict)
+    samples: list[Sample] = field(default_factory=list)
+    stopped: Stopped | None = None
+    finished: bool = False
 
 
 class Progress:
-    """Reader threads feed it; the supervisor only reads it."""
+    """By itself it keeps the output and validates the events. Subclasses read steps from them."""
 
-    def __init__(self, card_bytes: Callable[[], int | None] = lambda: None) -> None:
-        self.output = Output()
-        self.facts: dict[str, Any] = {}
-        self.samples: list[list[Any]] = []
+    def __init__(self, event_types: Iterable[type] = ()) -> None:
+        self._event_types = {kind.__name__: kind for kind in event_types}
+        self.output, self.told = Output(), Told()
         self.beats = 0  # rises at every sign of progress
-        self._card_bytes = card_bytes
-        self._unread = b""
-
-    @property
-    def phase(self) -> Phase:
-        phase: Phase = self.facts.get("phase", "startup")
-        return phase
-
-    @property
-    def steps(self) -> int:
-        return int(self.facts.get("step", 0))
+        self._unread_event = b""
 
     @property
     def under_way(self) -> bool:
-        """Start-up lasts through the first step, which loads libraries and traces graphs."""
-        return self.steps > 0 or self.phase == "exit"
+        """Whether start-up is over, so that the stall limit applies."""
+        return self.told.phase != "startup"
+
+    def snapshot(self) -> Told:
+        return copy.deepcopy(self.told)
 
     def take_output(self, data: bytes) -> None:
         self.output.add(data)
 
     def take_events(self, data: bytes) -> None:
-        *lines, rest = (self._unread + data).split(b"\n")
-        self._unread = rest[-_MAX_LINE:]
-        for line in filter(bytes.strip, lines):
-            event = None
-            with contextlib.suppress(ValueError):
-                event = json.loads(line)
-            if not isinstance(event, dict):  # printed before the worker took the pipe over
-                self.output.add(line + b"\n")
-                continue
-            if "sample" in event:
-                self.samples.append([*event.pop("sample"), self._card_bytes()])
-            self.facts.update(event)
-            self.beats += 1
+        """A line that is no valid event counts for nothing, and goes to the log."""
+        *lines, rest = (self._unread_event + data).split(b"\n")
+        self._unread_event = rest[-_MAX_LINE:]
+        for line in lines:
+            try:
+                name, fields = line.decode().split(" ", 1)
+                # Not msgspec's own parser, which refuses a loss of NaN.
+                event: object = msgspec.convert(json.loads(fields), self._event_types[name])
+            except (ValueError, KeyError):
+                self.output.add(b"\n[repro: not an event] " + line[:1000] + b"\n")
+            else:
+                self.take_event(event)
 
-
-class CommandProgress(Progress):
-    def __init__(self, pattern: str | None) -> None:
-        super().__init__()
-        self._pattern = pattern and re.compile(pattern, re.MULTILINE)
-        if not pattern:
-            self.facts["phase"] = "training"
-
-    @property
-    def under_way(self) -> bool:
-        return self.phase != "startup"
-
-    def take_output(self, data: bytes) -> None:
-        self.output.add(data)
-        if not self._pattern:
-            self.beats += 1
-            return
-        # The open line is searched now and again later: progress bars never end theirs.
-        text = (self._unread + data).replace(b"\r", b"\n")
-        self._unread = text[text.rfind(b"\n") + 1 :][-1024:]
-        matches = self._pattern.finditer(text.decode(errors="replace"))
-        numbers = [re.sub("[,_]", "", match[1] or "") for match in matches]
-        steps = [int(number) for number in numbers if number.isdecimal() and len(number) < 19]
-        if steps and (set(steps) != {self.steps} or not self.under_way):
-            self.facts.update(phase="training", step=steps[-1])
-            self.beats += 1
+    def take_event(self, event: object) -> None:
+        """Called with each valid event."""

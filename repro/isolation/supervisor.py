@@ -6,14 +6,16 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from repro.cases.case import Limits
-from repro.isolation.process import KeeperLostError, Process, spawn
-from repro.isolation.progress import Progress
-from repro.vocabulary import Phase
+from repro.isolation.process import KeeperLostError, Process
+from repro.isolation.progress import Progress, Told
 
+Limit = Literal["total", "startup", "stall", "check"]
+NO_LIMITS = Limits(total=math.inf, startup=None, stall=None, check=0)
 _TICK = 0.1
 
 
@@ -21,9 +23,8 @@ _TICK = 0.1
 class Timeout:
     """The state when a limit passed. What the process does once signalled is not evidence."""
 
-    limit: str  # a field of Limits
-    steps: int
-    phase: Phase
+    limit: Limit
+    told: Told
     output: bytes
     at: float  # seconds since the epoch
 
@@ -44,8 +45,8 @@ class Clocks:
         self._total = self._check = self._quiet = 0.0
         self._beats = 0
 
-    def advance(self, seconds: float, progress: Progress) -> str | None:
-        if progress.phase == "check":
+    def advance(self, seconds: float, progress: Progress) -> Limit | None:
+        if progress.told.phase == "check":
             self._check += seconds
             return "check" if self._check > self._limits.check else None
         self._total += seconds
@@ -82,7 +83,7 @@ def supervise(
                 limit, before = clocks.advance(min(now - before, 2.0), progress), now
                 if limit:
                     kept = progress.output.kept()
-                    timeout = Timeout(limit, progress.steps, progress.phase, kept, time.time())
+                    timeout = Timeout(limit, progress.snapshot(), kept, time.time())
                     process.ask_to_end()
                     break
         if code in (-signal.SIGTERM, -signal.SIGINT):
@@ -93,13 +94,6 @@ def supervise(
         for reader in filter(threading.Thread.is_alive, readers):
             reader.join(5)  # a survivor could hold its pipe open for ever
     return Ending(code, timeout, process.stopped_by, survived)
-
-
-def ask(command: Sequence[str], env: Mapping[str, str], seconds: float) -> tuple[Progress, Ending]:
-    """Run a helper that answers in events, and that may crash or hang."""
-    progress = Progress()
-    limits = Limits(total=seconds, startup=None, stall=None, check=0)
-    return progress, supervise(spawn(command, env), progress, limits)
 
 
 def pump(pipe: int, take: Callable[[bytes], None], close: bool = True) -> None:

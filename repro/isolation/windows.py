@@ -1,6 +1,8 @@
 """A process in a Windows job object: the whole tree dies when the job's last handle closes."""
 
+import contextlib
 import ctypes
+import msvcrt
 import os
 import shutil
 import subprocess
@@ -9,6 +11,8 @@ import time
 from collections.abc import Mapping, Sequence
 
 import psutil
+
+from repro.worker.protocol import CHANNEL_VARIABLE
 
 assert sys.platform == "win32"
 
@@ -30,21 +34,29 @@ class JobProcess:
     ) -> None:
         # Windows would look for a relative program in our folder, not in the child's.
         program = shutil.which(os.path.join(folder or ".", command[0])) or command[0]
-        self._child = subprocess.Popen(
-            [program, *command[1:]],
-            cwd=folder,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE if has_events else subprocess.STDOUT,
-            # Suspended, so that it cannot start a process before it is in the job.
-            creationflags=_CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP,
-        )
-        pipes = []
-        for pipe in filter(None, (self._child.stderr, self._child.stdout)):
-            with pipe:
-                pipes.append(os.dup(pipe.fileno()))
-        self.output, self.events = pipes[0], pipes[1] if has_events else None
+        self.events: int | None = None
+        handles = []
+        with contextlib.ExitStack() as until_started:
+            if has_events:
+                self.events, theirs = os.pipe()
+                until_started.callback(os.close, theirs)
+                handles.append(msvcrt.get_osfhandle(theirs))
+                os.set_handle_inheritable(handles[0], True)
+                env = {**env, CHANNEL_VARIABLE: str(handles[0])}
+            self._child = subprocess.Popen(
+                [program, *command[1:]],
+                cwd=folder,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
+                # Suspended, so that it cannot start a process before it is in the job.
+                creationflags=_CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP,
+            )
+        assert self._child.stdout
+        with self._child.stdout:
+            self.output = os.dup(self._child.stdout.fileno())
         try:
             self._job = _job_holding(self._child.pid)
             psutil.Process(self._child.pid).resume()

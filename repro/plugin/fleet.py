@@ -19,27 +19,21 @@ from msgspec.structs import replace
 
 from repro.errors import StorageError
 from repro.gpu.devices import machine
-from repro.plugin.desk import ControllerDesk
+from repro.judge.observed import Lost
 from repro.plugin.link import Link
-from repro.plugin.request import Request, is_fleet
+from repro.plugin.request import is_fleet
 from repro.records import Problem
-from repro.results import text
-from repro.results.journal import Journal
+from repro.report import text
+from repro.runner.run import OpenRun
 from repro.wording import duration
 
 _WATCH_INTERVAL = 0.5
 
 
 class Fleet:
-    def __init__(
-        self,
-        config: pytest.Config,
-        request: Request,
-        journal: Journal,
-        desk: ControllerDesk,
-        host_timeout: float,
-    ) -> None:
-        self._config, self._request, self._journal, self._desk = config, request, journal, desk
+    def __init__(self, config: pytest.Config, run: OpenRun, host_timeout: float) -> None:
+        self._config, self._request = config, run.request
+        self._recorder, self._journal = run.recorder, run.recorder.journal
         self._host_timeout = host_timeout
         self._links: dict[Any, Link] = {}
         self._lost: dict[Any, str] = {}  # for xdist's report on the test that a worker died in
@@ -65,19 +59,19 @@ class Fleet:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def pytest_xdist_setupnodes(self, specs: Sequence[execnet.XSpec]) -> None:
-        if self._request.runner.every_host:
-            self._desk.hosts = list(dict.fromkeys(map(_host, specs)))
-        self._desk.parallel = len(specs)
+        if self._request.settings.every_host:
+            self._recorder.hosts = list(dict.fromkeys(map(_host, specs)))
+        self._recorder.budget.parallel = len(specs)
         if not is_fleet(self._config) and any(case.tier == "gpu" for case in self._request.cases):
-            self._desk.parallel = min(len(specs), len(machine().usable))
+            self._recorder.budget.parallel = min(len(specs), len(machine().usable))
 
     def pytest_configure_node(self, node: Any) -> None:
-        spec, runner = node.gateway.spec, self._request.runner
-        link = self._links[node] = Link(node.gateway, self._desk, _host(spec))
+        spec, settings = node.gateway.spec, self._request.settings
+        link = self._links[node] = Link(node.gateway, self._recorder, _host(spec))
         link.silence = -30.0  # it has pytest to import before its first heartbeat
-        if not spec.popen or runner.every_host:
-            runner = replace(runner, host=link.host)
-        encoded = msgspec.msgpack.encode(replace(self._request, runner=runner))
+        if not spec.popen or settings.every_host:
+            settings = replace(settings, host=link.host)
+        encoded = msgspec.msgpack.encode(replace(self._request, settings=settings))
         node.workerinput["repro"] = encoded, link.channel
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
@@ -89,7 +83,7 @@ class Fleet:
         reason = f"{'worker' if node.gateway.spec.popen else 'host'} {link.host} {what}"
         with contextlib.suppress(StorageError):
             self._journal.append(Problem(reason))
-            for attempt in self._journal.abandon([link.attempt_id or ""], reason):
+            for attempt in self._journal.abandon([link.attempt_id or ""], Lost(reason)):
                 located = replace(attempt, log=f"{self._journal.folder}/{attempt.log}")
                 self._lost[node] = text.failure(located)
 
@@ -121,7 +115,7 @@ class Fleet:
         )
 
         def replace_only_local(node: Any) -> None:
-            if node.gateway.spec.popen and not self._request.runner.every_host:
+            if node.gateway.spec.popen and not self._request.settings.every_host:
                 clone(node)
                 return
             scheduler = session.sched

@@ -1,54 +1,54 @@
-"""Show long attempts' progress on a terminal, after the cursor, without disturbing pytest."""
+"""Show a run's findings and progress between pytest's own output."""
 
-import contextlib
 import os
-import threading
+from collections.abc import Generator
+
+import pytest
+from rich.console import Console
 
 from repro.cases.case import Case
-from repro.records import Checkpoint
-from repro.wording import duration
-
-_QUIET_SECONDS = 2.0
-# Wrapping off, save the cursor, write, clear the rest, restore the cursor, wrapping on.
-_OVERLAY = "\x1b[?7l\x1b7{}\x1b[K\x1b8\x1b[?7h"
+from repro.records import Checkpoint, Finding
+from repro.report.live import LiveLines
+from repro.runner.recorder import Audience
 
 
-class LiveLine:
-    def __init__(self) -> None:
+class TerminalAudience(Audience):
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
         # pytest redirects standard output while a test runs.
-        capable = os.isatty(1) and os.environ.get("TERM") != "dumb"
-        self._terminal = os.dup(1) if capable else None
-        self._mutex = threading.Lock()
-        self._cases: dict[str, Case] = {}
-        self._texts: dict[str, str] = {}
+        self._terminal = os.fdopen(os.dup(1), "w", encoding="utf-8")
+        config.add_cleanup(self._terminal.close)
+        self._lines = LiveLines(Console(file=self._terminal, force_interactive=os.isatty(1)))
 
-    def start(self, attempt_id: str, case: Case) -> None:
-        self._cases[attempt_id] = case
+    def found(self, finding: Finding) -> None:
+        if reporter := self._config.pluginmanager.getplugin("terminalreporter"):
+            with self._lines.hidden():
+                reporter.write_line(str(finding), yellow=True)
+                self._lines.column = 0
 
-    def update(self, attempt_id: str, state: Checkpoint) -> None:
-        case = self._cases.get(attempt_id)
-        if self._terminal is not None and case and state.seconds >= _QUIET_SECONDS:
-            steps = f" {state.steps:,}/{case.steps:,}" if case.steps else ""
-            with self._mutex:
-                self._texts[attempt_id] = (
-                    f" [{state.phase}{steps}, {duration(round(state.seconds))}: {case.id}]"
-                )
-                self._draw()
+    def started(self, attempt_id: str, case: Case) -> None:
+        self._lines.start(attempt_id, case)
 
-    def end(self, attempt_id: str) -> None:
-        self._cases.pop(attempt_id, None)
-        with self._mutex:
-            if self._texts.pop(attempt_id, None):
-                self._draw()
+    def progressed(self, attempt_id: str, state: Checkpoint) -> None:
+        self._lines.update(attempt_id, state)
+
+    def ended(self, attempt_id: str) -> None:
+        self._lines.end(attempt_id)
 
     def close(self) -> None:
-        for attempt_id in list(self._texts):
-            self.end(attempt_id)
-        if self._terminal is not None:
-            os.close(self._terminal)
-            self._terminal = None
+        with self._lines.hidden():
+            pass
 
-    def _draw(self) -> None:
-        if self._terminal is not None:
-            with contextlib.suppress(OSError):  # a closed terminal is no reason to stop
-                os.write(self._terminal, _OVERLAY.format("".join(self._texts.values())).encode())
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_logstart(self) -> Generator[None]:
+        yield from self._while_pytest_writes()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_logreport(self) -> Generator[None]:
+        yield from self._while_pytest_writes()
+
+    def _while_pytest_writes(self) -> Generator[None]:
+        with self._lines.hidden():
+            yield
+            if self._config.pluginmanager.has_plugin("terminalreporter"):
+                self._lines.column = self._config.get_terminal_writer().width_of_current_line

@@ -5,36 +5,23 @@ import re
 import time
 from pathlib import Path
 
-import msgspec
 import pytest
 
-from repro.cases.case import Case, digest
+from repro.analysis.compare import known_failures
+from repro.cases.case import digest
 from repro.cases.matrix import find_matrix, load_matrix, pick
-from repro.diagnosis.doctor import require_installed
-from repro.diagnosis.environment import interpreter_for, survey
-from repro.errors import InputError, NothingToRunError
-from repro.gpu.devices import machine
-from repro.records import JOURNAL_VERSION, Attempt, Opened
-from repro.results.compare import known_failures
-from repro.results.run import load_latest
-from repro.runner.settings import DEFAULT_ISOLATION, RunnerSettings, parse_framework, parse_pythons
+from repro.errors import InputError
+from repro.records import JOURNAL_VERSION, Opened
+from repro.runner.settings import DEFAULT_ISOLATION, Request, RunnerSettings
 from repro.shipped import MATRICES
+from repro.stacks.environment import parse_framework, parse_pythons
+from repro.store.finding import load_latest
 from repro.vocabulary import Tier
 from repro.wording import parse_duration
 
 # What CI systems give every job of one array.
 _LABEL_VARIABLES = ["GITHUB_RUN_ID", "CI_PIPELINE_ID", "SLURM_ARRAY_JOB_ID"]
 _MAX_REPEAT = 1_000_000
-
-
-class Request(msgspec.Struct, frozen=True):
-    """All that a process needs to run the tests. Remote hosts get it instead of any file."""
-
-    cases: list[Case]
-    header: Opened
-    runner: RunnerSettings
-    folder: str = ""  # the run's, on the controller
-    earlier: dict[str, list[Attempt]] = {}  # when resuming
 
 
 def is_fleet(config: pytest.Config) -> bool:
@@ -74,7 +61,7 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
     path = find_matrix(matrix)
     rerun = ["repro", "run"] if option.repro_run else ["pytest"]
     rerun += [f"--matrix={path.stem if path.parent == MATRICES else path.absolute()}"]
-    runner = RunnerSettings(
+    settings = RunnerSettings(
         pythons=pythons,
         required=[*frameworks, *pythons],
         isolation=option.isolation or DEFAULT_ISOLATION,
@@ -85,7 +72,7 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
         rerun=rerun + [f"--python={name}={python}" for name, python in pythons.items()],
         every_host=config.getoption("dist", None) == "each",
     )
-    return Request(own, header, runner)
+    return Request(header, settings, own)
 
 
 def _parse_shard(text: str) -> tuple[int, int]:
@@ -93,13 +80,3 @@ def _parse_shard(text: str) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"--shard {text}: write I/N with I from 1 to N, such as 2/4")
     return int(match[1]), int(match[2])
-
-
-def require_stack(tiers: list[Tier], runner: RunnerSettings) -> None:
-    """Refuse to start on a machine that lacks what was asked for."""
-    if "gpu" in tiers and not machine().usable:
-        raise NothingToRunError(machine().why_no_gpu)
-    require_installed(
-        survey(framework, interpreter_for(framework, runner.pythons), deep=False)
-        for framework in dict.fromkeys(runner.required)
-    )

@@ -1,1 +1,1 @@
-"""From a case to a journaled attempt: the one path for tests, soak, bisect and shrink."""
+"""A run: open, plan, lease, attempt, close. pytest and the searches are its clients."""

@@ -1,38 +1,25 @@
-"""This host: its environments, its stack, and which of its GPUs a case gets."""
+"""This host: whether it can run a case, and on which of its GPUs."""
 
 import contextlib
-import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
-from msgspec.structs import replace
-
-from repro.cases.case import Case, Training
-from repro.cases.memory import estimate, held_back
-from repro.diagnosis.doctor import examine, examine_machine
-from repro.diagnosis.environment import Environment, interpreter_for, survey
-from repro.gpu.devices import Gpu, machine, probe
+from repro.cases.case import Case
+from repro.gpu.devices import machine, probe
 from repro.gpu.leases import lease
-from repro.records import Checkpoint, Excuse, Note, Problem, Record, Stack
+from repro.gpu.messages import Gpu
+from repro.kinds import kind_of
+from repro.records import Excuse, Finding, Note, Problem
+from repro.runner.recorder import Recorder
 from repro.runner.settings import RunnerSettings
+from repro.stacks.doctor import examine, examine_machine
+from repro.stacks.environment import Environment, Environments
+from repro.stacks.stack import Stacks
 from repro.wording import size
 
 
-class Recorder(Protocol):
-    """A journal, here or at the other end of an xdist channel."""
-
-    def append(self, record: Record) -> None: ...
-
-    def save(
-        self, attempt_id: str, state: Checkpoint, output: tuple[int, bytes] | None
-    ) -> None: ...
-
-    def retired(self) -> dict[str, str]: ...
-
-
 @dataclass(frozen=True)
-class Seat:
+class Placement:
     """Where a case runs, or why it does not."""
 
     gpu: Gpu | None = None
@@ -40,75 +27,47 @@ class Seat:
     excuse: Excuse | None = None
 
 
-class Stacks:
-    """Surveys each environment once."""
-
-    def __init__(self, settings: RunnerSettings) -> None:
-        self._settings = settings
-        self._surveyed: dict[object, Environment] = {}
-
-    def environment(self, case: Case) -> Environment | None:
-        if not case.framework:
-            return None
-        # Only these can change which libraries load.
-        env = {k: v for k, v in case.env.items() if k.endswith(("PATH", "PRELOAD"))}
-        key = (case.framework, case.tier, frozenset(env.items()))
-        if key not in self._surveyed:
-            python = interpreter_for(case.framework, self._settings.pythons)
-            self._surveyed[key] = survey(case.framework, python, deep=case.tier == "gpu", env=env)
-        return self._surveyed[key]
-
-    def stack(self, case: Case, gpu: Gpu | None) -> Stack:
-        stack = Stack(
-            host=self._settings.host or platform.node(),
-            python=platform.python_version(),
-            os=f"{platform.system()} {platform.release()}",
-        )
-        if gpu:
-            stack = replace(stack, gpu_uuid=gpu.uuid, gpu=gpu.name, driver=machine().driver)
-        if not (found := self.environment(case)):
-            return stack
-        return replace(
-            stack,
-            cuda=found.cuda_version,
-            cudnn=found.cudnn_version,
-            framework=found.framework_version and f"{found.framework} {found.framework_version}",
-            keras=found.packages.get("keras") if found.framework == "tensorflow" else None,
-            python=found.python,
-        )
-
-
 class Host:
     def __init__(self, settings: RunnerSettings, recorder: Recorder) -> None:
-        self.stacks = Stacks(settings)
+        self.stacks = Stacks(Environments(settings.pythons), settings.host)
         self._settings, self._recorder = settings, recorder
         self._probed: set[str] = set()
+        self._examined: set[Environment] | None = None  # None until the machine itself is
 
-    def examine(self, cases: list[Case]) -> None:
-        """Do `repro doctor`'s checks for what these cases use, and record the findings."""
-        on_gpu = {case.framework: case for case in reversed(cases) if case.tier == "gpu"}
-        findings = list(examine_machine(machine())) if on_gpu else []
-        for environment in filter(None, map(self.stacks.environment, on_gpu.values())):
-            findings += examine(environment, machine())
+    def examine(self, cases: Sequence[Case]) -> None:
+        """Record what `repro doctor` finds in all that these cases use on a GPU, once."""
+        findings: list[Finding] = []
+        for case in [case for case in cases if case.tier == "gpu"]:
+            if self._examined is None:
+                self._examined = set()
+                findings += examine_machine(machine())
+            install = self.stacks.install(case)
+            if install and install.environment not in self._examined:
+                self._examined.add(install.environment)
+                findings += examine(install, machine())
+        host = self._settings.host
         for finding in findings:
-            host = self._settings.host
             self._recorder.append(finding.about(host) if host else finding)
 
     @contextlib.contextmanager
-    def seat(self, case: Case) -> Iterator[Seat]:
+    def lease(self, case: Case) -> Iterator[Placement]:
+        """Waits for a working GPU, if the case needs one, and holds it."""
         if (refused := self._refusal(case)) or case.tier == "cpu":
-            yield refused or Seat()
+            yield refused or Placement()
             return
         fitting = [gpu for gpu in machine().usable if _fits(case, gpu)]
+
+        def candidates() -> list[Gpu]:
+            retired = self._recorder.retired()
+            return [gpu for gpu in fitting if gpu.uuid not in retired]
+
         while True:
-            with lease(
-                lambda: [g for g in fitting if g.uuid not in self._recorder.retired()]
-            ) as gpu:
+            with lease(candidates) as gpu:
                 if gpu is None:
-                    yield Seat(refusal=self._recorder.retired()[fitting[0].uuid])
+                    yield Placement(refusal=self._recorder.retired()[fitting[0].uuid])
                     return
                 if gpu.uuid in self._probed or self.probe(gpu):
-                    yield Seat(gpu)
+                    yield Placement(gpu)
                     return
 
     def probe(self, gpu: Gpu) -> bool:
@@ -126,38 +85,28 @@ class Host:
         message = f"GPU {gpu.index} ({gpu.name}, {gpu.uuid}) is out of the run: {why}"
         self._recorder.append(Problem(message, gpu.uuid))
 
-    def _refusal(self, case: Case) -> Seat | None:
+    def _refusal(self, case: Case) -> Placement | None:
         if case.unsupported:
-            return Seat(refusal=case.unsupported, excuse="unsupported")
+            return Placement(refusal=case.unsupported, excuse="unsupported")
         demanded = case.reported and self._settings.require_reported
-        found = self.stacks.environment(case)
-        if found and not found.installed:
+        install = self.stacks.install(case)
+        if install and install.absence:
             demanded |= case.framework in self._settings.required
-            reason = f"{case.framework} is not installed in {found.interpreter}"
-            return Seat(refusal=reason, excuse=None if demanded else "not-installed")
+            return Placement(refusal=install.absence, excuse=None if demanded else "not-installed")
         if case.tier == "cpu":
             return None
         if not (gpus := machine().usable):
-            return Seat(refusal=machine().why_no_gpu)
-        if not any(_fits(case, gpu) for gpu in gpus):
-            largest = max(gpus, key=lambda gpu: gpu.memory_bytes or 0)
-            needs, has = size(_needs(case, largest)), size(largest.memory_bytes or 0)
-            reason = f"it needs an estimated {needs} and the card has {has}"
-            return Seat(refusal=reason, excuse=None if demanded else "too-big")
-        if isinstance(case.job, Training) and case.job.limits_memory:
-            unknown = not all(gpu.memory_bytes for gpu in gpus)
-            reason = "neither NVML nor CUDA gives the card's size, which a memory limit needs"
-            return Seat(refusal=reason, excuse="unsupported") if unknown else None
-        return None
+            return Placement(refusal=machine().why_no_gpu)
+        if any(_fits(case, gpu) for gpu in gpus):
+            return None
+        largest = max(gpus, key=lambda gpu: gpu.memory_bytes or 0)
+        needs, has = size(_needs(case, largest)), size(largest.memory_bytes or 0)
+        reason = f"it needs an estimated {needs} and the card has {has}"
+        return Placement(refusal=reason, excuse=None if demanded else "too-big")
 
 
 def _needs(case: Case, gpu: Gpu) -> int:
-    """Zero for a command, and for a case that limits its memory on purpose."""
-    job = case.job
-    if not isinstance(job, Training) or job.limits_memory:
-        return 0
-    unusable = held_back(job.framework, gpu.memory_bytes or 0, gpu.capability)
-    return estimate(job.model, job.framework, job.precision).total + unusable
+    return kind_of(case).memory_needed(gpu.memory_bytes or 0, gpu.capability)
 
 
 def _fits(case: Case, gpu: Gpu) -> bool:

@@ -1,17 +1,13 @@
 """How a run's attempts are made."""
 
-import shlex
-import shutil
-import subprocess
 import sys
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from repro.errors import InputError, suggest
-from repro.vocabulary import FRAMEWORKS, Framework, Signature
+from repro.cases.case import Case
+from repro.records import Attempt, Opened
+from repro.vocabulary import Framework, Signature
 
 Isolation = Literal["fork", "spawn"]
 DEFAULT_ISOLATION: Isolation = "fork" if sys.platform == "linux" else "spawn"
@@ -30,27 +26,11 @@ class RunnerSettings(msgspec.Struct, frozen=True, kw_only=True):
     every_host: bool = False
 
 
-def parse_framework(name: str) -> Framework:
-    for framework in FRAMEWORKS:
-        if name.lower() == framework:
-            return framework
-    raise InputError(f"unknown framework {name!r}; {suggest(name, FRAMEWORKS)}")
+class Request(msgspec.Struct, frozen=True):
+    """All that a process needs to take part in a run. Remote hosts get it instead of any file."""
 
-
-def parse_pythons(choices: Iterable[str], *, local: bool = True) -> dict[Framework, str]:
-    pythons = {}
-    for choice in choices:
-        name, equals, path = choice.partition("=")
-        if not equals:
-            raise InputError(f"--python {choice}: write FRAMEWORK=PATH")
-        if local:
-            if not (found := shutil.which(Path(path).expanduser())):
-                raise InputError(f"--python {choice}: no such program")
-            # Not resolved: a virtual environment's python is a link to the one outside it.
-            path = str(Path(found).absolute())
-        pythons[parse_framework(name)] = path
-    return pythons
-
-
-def command_line(arguments: list[str]) -> str:
-    return subprocess.list2cmdline(arguments) if sys.platform == "win32" else shlex.join(arguments)
+    header: Opened
+    settings: RunnerSettings
+    cases: list[Case] = []  # those on offer; a search makes its own as it goes
+    folder: str = ""  # the run's, where it was opened
+    earlier: dict[str, list[Attempt]] = {}  # by case, when resuming

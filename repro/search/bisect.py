@@ -8,12 +8,12 @@ import msgspec
 
 from repro.errors import InputError, suggest
 from repro.records import Attempt
-from repro.results.run import Run
-from repro.results.verdict import listed
 from repro.search.belief import Answer, Belief, Tally, believe, best_answer, choose
-from repro.search.state import STATE_VERSION, load_state, save_state
-from repro.search.versions import same_version
+from repro.store.run import Run
+from repro.store.state import STATE_VERSION, load_state, save_state
+from repro.versions import same_version
 from repro.vocabulary import Signature
+from repro.wording import counted, listed
 
 STATE_FILE = "bisect.json"
 # A version that only ever fails in other ways cannot be tested for this failure.
@@ -87,8 +87,8 @@ class Bisect(msgspec.Struct, kw_only=True):
         return believe([Tally(t["passed"], t["failed"], bool(t["skipped"])) for t in totals])
 
     def record_run(self, version: str, run: Run) -> Entry:
-        counted = {attempt for entry in self.entries for attempt in entry.attempts}
-        attempts = [a for a in run.attempts if a.ran and a.id not in counted]
+        recorded = {attempt for entry in self.entries for attempt in entry.attempts}
+        attempts = [a for a in run.attempts if a.ran and a.id not in recorded]
         if not attempts:
             raise InputError(f"{run.name} has no attempts that are not recorded already")
         self._require_stack(version, attempts, run.name)
@@ -164,7 +164,7 @@ def standing(search: Bisect) -> Standing:
     verb = "stay on" if index == current else "install"
     return Standing(
         done=False,
-        message=f"{verb} {order[index]} and make {attempts} attempt{'s' * (attempts > 1)}",
+        message=f"{verb} {order[index]} and make {counted(attempts, 'attempt')}",
         version=order[index],
         attempts=attempts,
         confidence=answer.confidence,
@@ -175,7 +175,7 @@ def culprit(search: Bisect, index: int) -> str | None:
     """The version to name if the first bad one, in search order, has this index."""
     if not 0 < index < len(search.versions):
         return None
-    return search.good_to_bad[index - (search.find == "fix")]
+    return search.good_to_bad[index - 1 if search.find == "fix" else index]
 
 
 def _conclusion(search: Bisect, answer: Answer) -> Standing:
@@ -196,7 +196,10 @@ def _conclusion(search: Bisect, answer: Answer) -> Standing:
         ends = ", or none: an end of the list could not be tested" if None in names else ""
         result.message = f"the {what} version is one of {', '.join(candidates)}{ends} ({sure})"
     else:
-        setattr(result, what.replace(" ", "_"), candidates[0])
+        if search.find == "fix":
+            result.first_good = candidates[0]
+        else:
+            result.first_bad = candidates[0]
         result.message = f"the {what} version is {candidates[0]} ({sure})"
     return result
 

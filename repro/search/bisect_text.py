@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from repro.results.text import aligned
+from repro.report.text import aligned
 from repro.search.bisect import Bisect, Entry, culprit, standing
 
 
@@ -32,7 +32,7 @@ def describe(search: Bisect, *, entries: bool = True) -> str:
         + [str(row[key] or "-") for key in ("passed", "failed", "other")]
         + [
             f"{row['probability']:.1%}",
-            "skipped" * row["skipped"] or "#" * round(20 * row["probability"]),
+            "skipped" if row["skipped"] else "#" * round(20 * row["probability"]),
         ]
         for row in versions
     ]

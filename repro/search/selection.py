@@ -6,9 +6,9 @@ from repro.cases.case import Case
 from repro.cases.matrix import load_matrix, pick
 from repro.errors import InputError
 from repro.records import Attempt
-from repro.results.run import load_latest
-from repro.results.verdict import listed
+from repro.store.finding import load_latest
 from repro.vocabulary import TIERS
+from repro.wording import listed
 
 
 def select(case_id: str | None, run: Path | None, matrix: str | None) -> tuple[Case, list[Attempt]]:

@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import tomli_w
-from msgspec.structs import replace
 
-from repro.cases.axes import with_depth, with_length, with_units
+from repro.cases.axes import AXES
 from repro.cases.case import Case, Training
-from repro.cases.written import as_matrix
+from repro.cases.vary import vary
+from repro.cases.writer import matrix_text
 from repro.errors import InputError, NothingToRunError
-from repro.records import JOURNAL_VERSION, Attempt, Opened, Planned
-from repro.results.journal import Journal
-from repro.results.run import find_runs, load_run
-from repro.runner.runner import Runner
-from repro.runner.settings import RunnerSettings
+from repro.records import JOURNAL_VERSION, Attempt, Opened
+from repro.runner.budget import allowance
+from repro.runner.run import OpenRun
+from repro.runner.settings import Request, RunnerSettings
 from repro.search.shrinker import Shrinker, Size
-from repro.search.state import STATE_VERSION, exclusive, load_state, save_state
+from repro.store.finding import find_runs
+from repro.store.run import load_run
+from repro.store.state import STATE_VERSION, exclusive, load_state, save_state
 from repro.vocabulary import Signature
 
 
@@ -47,20 +47,18 @@ class Shrunk:
 
 
 def size_of(job: Training) -> Size:
-    model = job.model
-    units = max(layer.units for layer in model.recurrent)
-    return Size(model.depth, model.seq_length, model.batch_size, units, model.steps)
+    return Size(*(AXES[key].read(job) for key in Size._fields))
 
 
 def resized(case: Case, size: Size) -> Case:
-    job = case.job
-    assert isinstance(job, Training)
-    model = job.model if size.depth == job.model.depth else with_depth(job.model, size.depth)
-    model = with_units(with_length(model, size.seq_length), size.units)
-    model = replace(model, batch_size=size.batch_size, steps=size.steps)
-    label = "d{}-t{}-b{}-u{}-s{}".format(*size)
-    case_id = f"{case.name}-{job.framework}-{label}-{case.tier}"
-    return replace(case, id=case_id, job=replace(job, model=model), expect=None, reported=False)
+    """`size.units` is a cap: a layer that has fewer keeps them."""
+    assert case.training
+    if size.depth != case.training.model.depth:
+        case = vary(case, depth=size.depth)
+    assert case.training
+    units = [min(layer.units, size.units) for layer in case.training.model.recurrent]
+    sizes = {"seq_length": size.seq_length, "batch_size": size.batch_size, "steps": size.steps}
+    return vary(case, units=units, **sizes)
 
 
 def shrink_case(
@@ -71,7 +69,7 @@ def shrink_case(
     seconds: float,
     say: Callable[[str], None],
 ) -> Shrunk:
-    if not isinstance(case.job, Training):
+    if not (job := case.training):
         raise InputError(f"{case.id} is a command, which has no sizes to shrink")
     folder.mkdir(parents=True, exist_ok=True)
     with exclusive(folder):
@@ -85,17 +83,20 @@ def shrink_case(
             raise InputError(f"{folder} holds the shrink of {state.case.id}; give another --state")
         save_state(path, state)
         with contextlib.closing(_Oracle(state, path, settings, seconds, say)) as oracle:
-            shrinker = Shrinker(size_of(case.job), oracle)
+            shrinker = Shrinker(size_of(job), oracle)
             finished = False
             with contextlib.suppress(_OutOfTimeError):
                 shrinker.shrink()
                 finished = True
         matrix = folder / "smallest.toml" if shrinker.reproduced else None
         if matrix:
-            smallest = resized(case, shrinker.smallest)
-            matrix.write_text(tomli_w.dumps(as_matrix(smallest)), encoding="utf-8")
+            # With its precision, so that it is the same case on either tier.
+            smallest = vary(
+                resized(case, shrinker.smallest), name="smallest", precision=job.precision
+            )
+            matrix.write_text(matrix_text([smallest]), encoding="utf-8")
     return Shrunk(
-        size_of(case.job),
+        size_of(job),
         shrinker.smallest,
         shrinker.reproduced,
         finished,
@@ -120,18 +121,19 @@ class _Oracle:
         self._recorded: dict[str, deque[Attempt]] = defaultdict(deque)
         chases_lost = state.chased and state.chased.outcome == "lost"
         for folders in find_runs(path.parent / "runs"):
-            for attempt in load_run(folders).attempts:
+            run = load_run(folders)
+            for attempt in run.attempts:
                 usable = attempt.ran and not attempt.cut_short
                 if usable and (attempt.outcome != "lost" or chases_lost):
-                    self._recorded[attempt.case].append(attempt)
+                    self._recorded[run.cases[attempt.case].fingerprint].append(attempt)
         header = Opened(version=JOURNAL_VERSION, started=time.time(), matrix="shrink", digest="")
-        self._journal = Journal.create(path.parent / "runs", header)
-        self._runner = Runner(settings, self._journal)
+        request = Request(header, settings)
+        self._run = OpenRun.create(path.parent / "runs", request, [state.case.tier])
         self._planned: set[str] = set()
 
     def __call__(self, size: Size) -> int | None:
         state, case = self._state, resized(self._state.case, size)
-        recorded = self._recorded[case.id]
+        recorded = self._recorded[case.fingerprint]
         attempt = recorded.popleft() if recorded else self._attempt(case)
         self.asked += 1
         if state.chased is None and attempt.failed:
@@ -149,10 +151,12 @@ class _Oracle:
             case = case.without_check()
         if case.id not in self._planned:
             self._planned.add(case.id)
-            self._journal.append(Planned([case]))
+            self._run.plan([case])
             self._say(f"trying {case.id}")
-        with self._runner.host.seat(case) as seat:
-            attempt = self._runner.attempt(case, seat, max(0.0, self._deadline - time.monotonic()))
+        with self._run.lease(case) as placement:
+            allowed = allowance(case, max(0.0, self._deadline - time.monotonic()))
+            assert allowed
+            attempt = self._run.attempt(case, placement, allowed)
         if not attempt.ran:
             raise NothingToRunError(f"{case.id} did not run: {attempt.reason}")
         if attempt.cut_short:
@@ -160,5 +164,4 @@ class _Oracle:
         return attempt
 
     def close(self) -> None:
-        self._runner.close()
-        self._journal.close(interrupted=True)
+        self._run.close(interrupted=True)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from repro.results.rates import upper_bound
+from repro.analysis.rates import upper_bound
 
 # The chance, at each size, of taking a failing case for a passing one.
 _MISS = 0.005

@@ -4,20 +4,21 @@ import os
 import secrets
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from repro.cases.case import Limits
-from repro.diagnosis.environment import interpreter_for, survey
 from repro.errors import InputError, ReproError
 from repro.gpu.devices import machine
-from repro.isolation.process import spawn
-from repro.isolation.progress import CommandProgress
-from repro.isolation.supervisor import supervise
-from repro.results.run import find_runs, load_run
+from repro.isolation.progress import Progress
+from repro.isolation.spawning import spawn
+from repro.isolation.supervisor import NO_LIMITS, supervise
 from repro.search.bisect import Bisect, Entry, Pending, Standing, standing
-from repro.search.versions import same_version
+from repro.stacks.environment import Environments
+from repro.stacks.install import survey
+from repro.store.finding import find_runs
+from repro.store.run import load_run
+from repro.versions import same_version
 from repro.vocabulary import FRAMEWORKS, Framework
 
 # A switch command exits with this to say that a reboot is on its way.
@@ -79,7 +80,8 @@ class Unattended:
 
     def _call_switch(self, version: str) -> int:
         command = [part.replace("{version}", version) for part in self.switch]
-        command += [version] * (command == list(self.switch))
+        if command == list(self.switch):
+            command.append(version)
         try:
             code = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode
         except OSError as error:
@@ -105,9 +107,8 @@ class Unattended:
         command += [f"--repeat={attempts}", f"--results={self.folder / results}"]
         if search.chased and not search.chased.needs_check:
             command.append("--no-check")
-        progress = CommandProgress(None)
-        no_limits = Limits(total=float("inf"), startup=None, stall=None, check=0)
-        code = supervise(spawn(command, os.environ, has_events=False), progress, no_limits).code
+        progress = Progress()
+        code = supervise(spawn(command, os.environ, has_events=False), progress, NO_LIMITS).code
         if code == 2:
             raise RebootPendingError("the run was interrupted; run this command again")
         if code not in (0, 1) or not find_runs(self.folder / results):
@@ -123,21 +124,19 @@ class Unattended:
             if any(attempt.ran for attempt in run.attempts):
                 entry = search.record_run(search.pending.version, run)
                 self.say(f"  {entry.passed} passed, {entry.failed} failed, {entry.other} other")
-            elif any(problem.startswith("GPU") for problem in run.problems):
+            elif run.retired_a_gpu:
                 search.entries.append(Entry(version=search.pending.version, other=1, note=run.name))
         search.pending = None
         search.save(self.folder)
 
 
-def loaded_versions(
-    component: str, pythons: Mapping[Framework, str], only: Framework | None
-) -> set[str]:
+def loaded_versions(component: str, environments: Environments, only: Framework | None) -> set[str]:
     if component == "driver":
         machine.cache_clear()
         return {machine().driver or ""} - {""}
     found = set()
     for framework in [only] if only else FRAMEWORKS:
         if component in ("cudnn", framework):
-            environment = survey(framework, interpreter_for(framework, pythons), deep=True)
-            found.add(environment.cudnn_version if component == "cudnn" else environment.version)
+            install = survey(environments.named(framework), deep=True)
+            found.add(install.cudnn_version if component == "cudnn" else install.facts.version)
     return set(filter(None, found))

@@ -1,6 +1,5 @@
 """The list of versions to bisect."""
 
-import re
 from pathlib import Path
 
 from repro.errors import InputError, read_text
@@ -27,12 +26,3 @@ def read_versions(path: Path) -> list[str]:
     if len(versions) < 2:
         raise InputError(f"{path}: needs two versions or more, one a line")
     return versions
-
-
-def same_version(wanted: str, loaded: str) -> bool:
-    """One may be more exact than the other: 8.9.7.29 is 8.9.7, and 2.4.0+cu121 is 2.4."""
-    ours, theirs = (
-        [part.lstrip("0") for part in re.split(r"[.+]", text.lower().removeprefix("v"))]
-        for text in (wanted, loaded)
-    )
-    return all(a == b for a, b in zip(ours, theirs, strict=False))

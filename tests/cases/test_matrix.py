@@ -78,7 +78,7 @@ def test_files_as_people_save_them(load, saved):
         (EXAMPLE.replace("[16, 256]", "[16, 16]"), "duplicate id"),
         (EXAMPLE * 2, "duplicate id"),
         (EXAMPLE + "timeout = nan", "timeout: expected"),
-        (EXAMPLE + "logits = true", "logits: the loss of rmsprop-120"),
+        (EXAMPLE + "logits = true", "logits: the model's loss is mse"),
         (EXAMPLE + "embedding_size = 8", "has no embedding"),
         (EXAMPLE + 'expect = "oom"', "cases[0]: expect: unknown value 'oom'"),
         ("version = 2\n" + EXAMPLE, "needs a newer cudnn-rnn-repro"),

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from repro.causes import causes
 from repro.diagnosis import logtext
 from repro.diagnosis.diagnose import diagnose
 from repro.diagnosis.shapes import Shape
-from repro.diagnosis.signatures import causes, signatures
+from repro.diagnosis.signatures import signatures
 from repro.errors import InputError
 from repro.vocabulary import Cause
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from repro.gpu import devices
-from repro.gpu.devices import Gpu, visible
+from repro.gpu.devices import visible
+from repro.gpu.messages import Gpu
 from repro.gpu.monitor import Monitor
 from repro.gpu.xids import Xid, is_excused, merge
 from tests.support.project import TINY, python, wait_for

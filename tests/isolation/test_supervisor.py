@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from repro.cases.case import Limits
 from repro.diagnosis.endings import is_crash, name_ending
 from repro.isolation import output
-from repro.isolation.process import spawn
-from repro.isolation.progress import CommandProgress, Progress
+from repro.isolation.spawning import spawn
 from repro.isolation.supervisor import Clocks, supervise
-from repro.results.run import load_latest
+from repro.kinds.command import CommandProgress
+from repro.kinds.training import WorkerProgress
+from repro.store.finding import load_latest
 from tests.support.project import ROOT, SUPPORT, faulty, python, wait_for
 
 WINDOWS = sys.platform == "win32"
@@ -39,7 +40,7 @@ def run(*arguments, total=60, startup=60, stall=60):
 
 def test_exit_code_steps_and_output():
     progress, ending = run(str(SUPPORT / "faults.py"), "exit-3")
-    assert (ending.code, progress.steps) == (3, 3)
+    assert (ending.code, progress.told.steps) == (3, 3)
     assert progress.output.kept().endswith((b"last words\n", b"last words\r\n"))
 
 
@@ -58,19 +59,19 @@ def test_each_limit(code, limits, limit):
 
 def test_a_hang_that_holds_the_gil():
     _, ending = run(str(SUPPORT / "faults.py"), "native-hang", stall=1)
-    assert (ending.timeout.limit, ending.timeout.steps) == ("stall", 3)
+    assert (ending.timeout.limit, ending.timeout.told.steps) == ("stall", 3)
 
 
 @pytest.mark.parametrize("rest", ["", "time.sleep(600)"], ids=["exits", "hangs"])
 def test_the_tree_dies_with_its_attempt(rest):
     progress, _ = run("-c", SLEEPER + rest, stall=1)
-    assert progress.steps
-    wait_for(lambda: not psutil.pid_exists(progress.steps), 10)
+    assert progress.told.steps
+    wait_for(lambda: not psutil.pid_exists(progress.told.steps), 10)
 
 
 def test_the_tree_dies_with_its_supervisor():
     supervisor = (
-        "import os, sys, time; from repro.isolation.process import spawn;"
+        "import os, sys, time; from repro.isolation.spawning import spawn;"
         f"p = spawn([sys.executable, '-u', '-c', {SLEEPER + 'time.sleep(600)'!r}], os.environ,"
         "has_events=False); print(os.fdopen(p.output).readline(), flush=True); time.sleep(600)"
     )
@@ -100,15 +101,15 @@ def test_a_windows_run_names_the_status(project):
 def test_a_windows_worker_dumps_its_stacks_before_it_is_killed():
     code = (
         f"import sys; sys.path[:0] = [{str(ROOT)!r}, {str(SUPPORT)!r}]; import faults;"
-        "from repro.worker.reporter import Events, Reporter;"
-        "job = {'limits': {'startup': 60, 'stall': 2}, 'budget': None};"
-        "Reporter(Events(), job).step(None); faults.hold_the_gil()"
+        "from repro.worker import channel, protocol, supervised;"
+        "order = protocol.Order(None, {'startup': 60, 'stall': 2});"
+        "supervised.SupervisedReporter(channel.Channel(), order).step(None); faults.hold_the_gil()"
     )
-    progress = Progress()
+    progress = WorkerProgress()
     limits = Limits(total=60, startup=60, stall=2, check=0)
     assert supervise(spawn([sys.executable, "-c", code], ENV), progress, limits).timeout
     assert b"in hold_the_gil" in progress.output.kept()
-    assert progress.samples[0][2] > 2**20
+    assert progress.told.samples[0].host_bytes > 2**20
 
 
 @pytest.mark.parametrize("code", [0xC0000005, -1073741819])
@@ -119,20 +120,30 @@ def test_ntstatus_signed_or_unsigned(code):
 
 
 def test_the_check_has_its_own_clock():
-    clocks, progress = Clocks(Limits(total=10, startup=5, stall=1, check=100)), Progress()
-    progress.take_events(b'{"step": 1, "phase": "check"}\n')
+    clocks, progress = Clocks(Limits(total=10, startup=5, stall=1, check=100)), WorkerProgress()
+    progress.take_events(b'Stepped {"step": 1}\nEntered {"phase": "check"}\n')
     assert clocks.advance(99, progress) is None
     assert clocks.advance(2, progress) == "check"
-    progress.take_events(b'{"phase": "exit"}\n')
+    progress.take_events(b'Entered {"phase": "exit"}\n')
     assert clocks.advance(0.5, progress) is None
     assert clocks.advance(2, progress) == "stall"
+
+
+@pytest.mark.parametrize(
+    "line", [b'{"phase":"init"}', b'Entered {"phase":"init"}', b'Stepped {"step":"3"}', b"\xff"]
+)
+def test_a_line_that_is_no_event_counts_for_nothing(line):
+    progress = WorkerProgress()
+    progress.take_events(line + b"\n")
+    assert (progress.told, progress.beats) == (WorkerProgress().told, 0)
+    assert line in progress.output.kept()
 
 
 def test_steps_are_read_from_split_lines_and_progress_bars():
     progress = CommandProgress(r"^step ([\d,]+)")
     for data in (b"step 1\rstep 2\rst", b"ep 27,", b"255"):
         progress.take_output(data)
-    assert progress.steps == 27_255
+    assert progress.told.steps == 27_255
 
 
 @settings(derandomize=True, database=None, deadline=None)

@@ -165,7 +165,8 @@ def test_a_missing_framework_is_an_error_if_named(project, bare_python):
 
 def test_a_missing_framework_is_skipped_prominently(project, bare_python):
     (project.folder / "default.py").write_text(
-        f"import repro.runner.host\nrepro.runner.host.interpreter_for = lambda *_: '{bare_python}'"
+        "from repro.stacks.environment import Environment, Environments\n"
+        f"Environments.named = lambda _, name, *rest: Environment(name, '{bare_python}')"
     )
     project.pythons = {}
     project.matrix(TINY, python("job", "pass"))

@@ -7,7 +7,8 @@ import pytest
 from benchmarks.bisect_search import simulate
 from repro.errors import InputError
 from repro.search.bisect import Bisect, Entry, standing
-from repro.search.versions import read_versions, same_version
+from repro.search.versions import read_versions
+from repro.versions import same_version
 from tests.support.jobs import case
 from tests.support.project import TINY, planted, python, wait_for
 from tests.support.runs import CRASH, attempt, write_run
@@ -56,6 +57,7 @@ def test_a_search_that_tested_nothing_claims_nothing():
     assert "no version could be tested" in result.message
 
 
+@pytest.mark.slow
 def test_seeded_searches_are_right_cheap_and_honest():
     usual, rare = simulate(100, 0.05, 1), simulate(60, 0.01, 0.05)
     assert usual["right"] >= 0.95
@@ -87,7 +89,9 @@ def test_the_versions_file(tmp_path, text, expected):
 def test_versions_of_unequal_exactness():
     assert same_version("8.9.7.29", "8.9.7")
     assert same_version("2.4.0", "2.4.0+cu121")
+    assert same_version("535.183.01", "535.183.1")
     assert not same_version("550.5", "550.54")
+    assert not same_version("2.4.0+cpu", "2.4.0+cu121")
 
 
 @pytest.fixture

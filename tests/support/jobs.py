@@ -1,13 +1,13 @@
-"""Jobs as a worker gets them, for tests that call its code directly."""
+"""Cases as a matrix gives them, and jobs as a worker gets them."""
 
-import json
 import tempfile
 from pathlib import Path
 
 import tomli_w
+from msgspec.structs import replace
 
 from repro.cases.matrix import load_matrix
-from repro.runner.launcher import worker_job
+from repro.kinds import kind_of
 
 
 def case(models=None, tier="cpu", **settings):
@@ -18,4 +18,9 @@ def case(models=None, tier="cpu", **settings):
 
 
 def job(**settings):
-    return json.loads(json.dumps(worker_job(case(**settings))))
+    return kind_of(case(**settings)).worker_job()
+
+
+def command(name, script, folder="/", **settings):
+    made = case(name=name, command=["sh", "-c", script], **settings)
+    return replace(made, job=replace(made.job, folder=str(folder)))

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from repro.worker.attempt import load_backend
+from repro.worker.frameworks import load_backend
 
 # These tests import the frameworks into pytest's own process, which the product never does.
 os.environ["CUDA_VISIBLE_DEVICES"] = "-1"

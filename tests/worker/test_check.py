@@ -1,14 +1,18 @@
 import copy
+import importlib
 import itertools
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from repro.worker.attempt import load_backend
-from repro.worker.check import check_model
-from repro.worker.job import Stop
+from repro.worker.check.compare import check_model
+from repro.worker.frameworks import load_backend
+from repro.worker.protocol import Stop
 from tests.support.jobs import job
+
+pytestmark = pytest.mark.slow
 
 
 def small(framework, **settings):
@@ -20,13 +24,13 @@ def tampered(backend, change):
     """The real backend, with its answers changed by `change(answer, run)`."""
     runs = itertools.count(1)
 
-    class Twin(backend.Twin):
+    class SeededLayer(backend.SeededLayer):
         def run(self, sample):
-            answer = copy.deepcopy(super().run(sample))
+            answer, proof = copy.deepcopy(super().run(sample))
             change(answer, next(runs))
-            return answer
+            return answer, proof
 
-    return SimpleNamespace(Twin=Twin, allow_tf32=backend.allow_tf32)
+    return SimpleNamespace(SeededLayer=SeededLayer, allow_tf32=backend.allow_tf32)
 
 
 def one_percent(answer, run):
@@ -89,7 +93,7 @@ def test_tf32_is_also_checked_with_it_off():
     def like_tf32(answer, run):
         answer.output[:] *= 1.001
 
-    described = small("torch") | {"precision": "tf32"}
+    described = replace(small("torch"), precision="tf32")
     assert {"tf32 output", "float32 output"} < set(check_model(load_backend("torch"), described))
     with pytest.raises(Stop, match="in float32"):
         check_model(tampered(load_backend("torch"), like_tf32), described)
@@ -98,11 +102,11 @@ def test_tf32_is_also_checked_with_it_off():
 def test_a_check_that_misses_cudnn_is_a_fallback(monkeypatch):
     backend = load_backend("torch")
     on_cpu = SimpleNamespace(
-        Twin=lambda job, *rest: backend.Twin(job | {"tier": "cpu"}, *rest),
+        SeededLayer=lambda job, *rest: backend.SeededLayer(replace(job, tier="cpu"), *rest),
         allow_tf32=backend.allow_tf32,
     )
-    with pytest.raises(Stop, match="did not run through cuDNN"):
-        check_model(on_cpu, small("torch") | {"tier": "gpu"})
+    with pytest.raises(Stop, match="in the check, it ran on the CPU"):
+        check_model(on_cpu, replace(small("torch"), tier="gpu"))
 
 
 def test_200_seeded_healthy_runs_raise_no_alarm():
@@ -131,7 +135,7 @@ def test_half_precisions_are_within_their_tolerances(backend, framework, precisi
         errors = check_model(backend, described)
     finally:
         if framework == "tensorflow":
-            backend.keras.mixed_precision.set_global_policy("float32")
+            importlib.import_module("keras").mixed_precision.set_global_policy("float32")
     assert errors[f"{precision} output"] > 1e-4
 
 

@@ -3,9 +3,8 @@ import pytest
 
 from repro.cases.matrix import shipped_models
 from repro.cases.memory import parameter_count
-from repro.worker.attempt import load_backend
-from repro.worker.data import Batches
-from repro.worker.job import GATES, directions, recurrent_layers
+from repro.worker.protocol import GATES
+from repro.worker.training.data import Batches
 from tests.support.jobs import job
 
 REPORTED = {
@@ -17,26 +16,31 @@ REPORTED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REPORTED)
 def test_parameters_loss_and_optimizer_are_the_reported_ones(name):
+    from repro.worker.frameworks.tensorflow.model import build_network
+    from repro.worker.frameworks.torch import model as backend
+
     count, keras_loss, torch_loss, optimizer, rate = REPORTED[name]
     described = job(model=name, framework="tensorflow")
     assert parameter_count(shipped_models()[name]) == count
 
-    keras = load_backend("tensorflow").build(described)
+    keras = build_network(described)
     assert keras.count_params() == count
     assert (type(keras.loss).__name__, type(keras.optimizer).__name__) == (keras_loss, optimizer)
     assert float(keras.optimizer.learning_rate) == pytest.approx(rate)
 
-    backend, model = load_backend("torch"), described["model"]
+    model = described.model
     network = backend.Network(model)
-    second_biases = sum(4 * each["units"] * directions(each) for each in recurrent_layers(model))
+    second_biases = sum(4 * each.units * each.directions for each in model.recurrent)
     assert sum(p.numel() for p in network.parameters()) == count + second_biases
-    made = backend.optimizer(model, network.parameters())
+    made = backend.build_optimizer(model, network.parameters())
     assert (type(made).__name__, made.defaults["lr"]) == (optimizer, rate)
     assert type(backend.loss_function(model)).__name__ == torch_loss
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -51,19 +55,21 @@ def test_both_frameworks_agree_on_outputs_loss_and_gradients(settings):
     import tensorflow as tf
     import torch
 
+    from repro.worker.frameworks.tensorflow.model import build_network
+    from repro.worker.frameworks.torch import model as backend
+    from repro.worker.frameworks.torch.check import set_weights, weight_gradients
+
     described = job(framework="tensorflow", batch_size=3, seq_length=20, **settings)
-    model, backend = described["model"], load_backend("torch")
+    model = described.model
     tf.keras.utils.set_random_seed(0)
-    keras, network = load_backend("tensorflow").build(described), backend.Network(model).eval()
+    keras, network = build_network(described), backend.Network(model).eval()
     layers = [layer for layer in keras.layers if layer.trainable_weights]
-    weighted = zip(model["layers"], network.layers, strict=True)
-    weighted = [(layer["type"], module) for layer, module in weighted if "rate" not in layer]
+    weighted = zip(model.layers, network.layers, strict=True)
+    weighted = [(layer.type, module) for layer, module in weighted if layer.type != "dropout"]
     for layer, (kind, module) in zip(layers, weighted, strict=True):
         weights = layer.get_weights()
         if kind in GATES:
-            backend.set_weights(
-                module, kind, [weights[i : i + 3] for i in range(0, len(weights), 3)]
-            )
+            set_weights(module, kind, [weights[i : i + 3] for i in range(0, len(weights), 3)])
         else:
             for parameter, value in zip(module.parameters(), weights, strict=True):
                 parameter.data.copy_(torch.from_numpy(value.T if kind == "dense" else value))
@@ -80,7 +86,7 @@ def test_both_frameworks_agree_on_outputs_loss_and_gradients(settings):
     gradients = []
     for kind, module in weighted:
         if kind in GATES:
-            gradients += [each for group in backend.gradients(module, kind) for each in group]
+            gradients += [each for group in weight_gradients(module, kind) for each in group]
         else:
             gradients += [
                 p.grad.numpy().T if kind == "dense" else p.grad for p in module.parameters()

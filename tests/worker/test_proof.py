@@ -1,19 +1,25 @@
 """The proof that cuDNN ran, on real graphs that hold cuDNN's real operations."""
 
-from unittest.mock import Mock
-
 import pytest
 
-from repro.records import Proof
-from repro.runner.judge import unproven
-from repro.worker.attempt import load_backend
-from repro.worker.data import Batches
+from repro.worker.frameworks import load_backend
+from repro.worker.protocol import Proof
+from repro.worker.training.data import Batches
+from repro.worker.training.reporter import Reporter
 from tests.support.jobs import job
+
+pytestmark = pytest.mark.slow
+
+
+def torch_trace(output):
+    from repro.worker.frameworks.torch.proof import CudnnTrace
+
+    return CudnnTrace(output, 1)
 
 
 def keras_trainer(**settings):
     described = job(framework="tensorflow", batch_size=2, units=4, seq_length=5, **settings)
-    return load_backend("tensorflow").Trainer(described, Batches(described), Mock(steps=0))
+    return load_backend("tensorflow").Trainer(described, Batches(described), Reporter())
 
 
 @pytest.fixture
@@ -34,13 +40,13 @@ def test_keras_step_holds_both_operations_and_cannot_finish_without_a_gpu(settin
     trainer = keras_trainer(**settings)
     with pytest.raises(Exception, match=r"No OpKernel.*CudnnRNN"):
         trainer.run_epoch(range(1))
-    proof = {"device": "cpu", "calls": calls, "forward": calls, "backward": calls}
+    proof = Proof("cpu", calls, calls, calls)
     assert trainer.trace.proof(trainer.network) == proof
 
 
 @pytest.mark.usefixtures("keras_sees_a_gpu")
 def test_keras_check_goes_through_cudnn_too():
-    from repro.worker.check import check_model
+    from repro.worker.check.compare import check_model
 
     described = job(model="imdb", framework="tensorflow", batch_size=2, seq_length=5, mask="right")
     with pytest.raises(Exception, match=r"No OpKernel.*CudnnRNN"):
@@ -53,7 +59,7 @@ def test_keras_controls_hold_none(control):
     trainer = keras_trainer(model="lstm-256", **control)
     trainer.run_epoch(range(1))
     proof = trainer.trace.proof(trainer.network)
-    assert (proof["forward"], proof["backward"]) == (0, 0)
+    assert (proof.forward, proof.backward) == (0, 0)
 
 
 def test_torch_counts_cudnn_nodes_behind_other_operations():
@@ -64,8 +70,8 @@ def test_torch_counts_cudnn_nodes_behind_other_operations():
     state = torch.empty(1, 2, 4, device="meta")
     settings = (2, 4, 0, 1, False, 0.0, True, False, [], None)
     output = torch._cudnn_rnn(x, weights, 4, None, state, state, *settings)[0]
-    proof = load_backend("torch").CudnnTrace(output.transpose(0, 1).sum(), 1).proof
-    assert (proof["forward"], proof["backward"]) == (1, 0)
+    proof = torch_trace(output.transpose(0, 1).sum()).proof()
+    assert (proof.forward, proof.backward) == (1, 0)
 
 
 def test_torch_counts_backward_only_once_it_has_run():
@@ -76,24 +82,7 @@ def test_torch_counts_backward_only_once_it_has_run():
 
     x = torch.ones(1, 1, 1, requires_grad=True)
     loss = torch.nn.LSTM(1, 1)(CudnnRnn.apply(x))[0].sum()
-    proof = load_backend("torch").CudnnTrace(loss, 1).proof
-    assert (proof["forward"], proof["backward"]) == (1, 0)
+    trace = torch_trace(loss)
+    assert trace.proof() == Proof("cpu", 1, 1, 0)
     loss.backward()
-    assert proof == {"device": "cpu", "calls": 1, "forward": 1, "backward": 1}
-
-
-@pytest.mark.parametrize(
-    ("proof", "cudnn", "doubt"),
-    [
-        (Proof("gpu", 2, 2, 2), True, None),
-        (Proof("gpu", 2, 0, 0), False, None),
-        (None, True, "no proof"),
-        (Proof("cpu", 2, 0, 0), False, "ran on the CPU"),
-        (Proof("gpu", 2, 1, 1), True, "1 went through cuDNN"),
-        (Proof("gpu", 2, 2, 0), True, "0 backward"),
-        (Proof("gpu", 2, 2, 2), False, "was not asked for"),
-    ],
-)
-def test_a_gpu_pass_needs_the_whole_proof(proof, cudnn, doubt):
-    found = unproven(proof, "gpu", cudnn)
-    assert doubt in found if doubt else found is None
+    assert trace.proof() == Proof("cpu", 1, 1, 1)

@@ -1,6 +1,7 @@
 """Real frameworks in real worker processes."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -85,3 +86,13 @@ def test_a_time_budget_is_shared_and_ends_cleanly(project):
     attempts = project.attempts()
     assert [attempt["outcome"] for attempt in attempts] == ["passed"] * 3
     assert all(0 < attempt["steps"] < 10**7 for attempt in attempts)
+
+
+def test_what_a_framework_prints_is_never_an_event(project):
+    printing = 'print(\'{"phase":"init"}\', "Finished {}", "Stepped {\\"step\\": 99}", sep="\\n")'
+    (project.folder / "sitecustomize.py").write_text(printing)
+    project.matrix(TINY | {"env": {"PYTHONPATH": str(project.folder)}})
+    project.run("--isolation=spawn")
+    (attempt,) = project.attempts()
+    assert (attempt["steps"], attempt["phase"]) == (5, "exit")
+    assert '{"phase":"init"}' in Path(attempt["log"]).read_text()

@@ -54,7 +54,7 @@ def plant_in_keras():
 
 
 arguments = " ".join(sys.orig_argv)
-if " attempt " in arguments or " preload " in arguments:
+if any(word in arguments for word in (" attempt ", " launch.preload ", "reproduce.py")):
     if PLANTED == ["init-cuda"]:
         import ctypes
 

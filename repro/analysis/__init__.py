@@ -1,0 +1,1 @@
+"""What stored attempts show: evidence, verdicts, rates and comparisons. Nothing here writes."""

@@ -1,0 +1,196 @@
+"""Compare two runs: what changed in the stack, and what became of each case."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, get_args
+
+import msgspec
+
+from repro.analysis.rates import exposure
+from repro.records import Attempt, Stack
+from repro.store.run import Run
+from repro.vocabulary import Signature
+from repro.wording import size
+
+Change = Literal[
+    "new failure",
+    "other cause",
+    "missing",
+    "rate up",
+    "slower",
+    "more memory",
+    "fixed",
+    "inconclusive",
+    "new case",
+    "unchanged",
+]
+REGRESSIONS = ("new failure", "other cause", "missing", "rate up", "slower", "more memory")
+Attempts = Mapping[str, Sequence[Attempt]]
+
+# The chance of any false verdict in a whole comparison, by kind: together under 5%.
+_RATE_ALPHA, _SPEED_ALPHA, _MEMORY_ALPHA = 0.025, 0.01, 0.01
+_FIXED_ALPHA = 0.05
+_SMALLEST_RATIO = 1.1
+# Noise on a log scale, assumed where there are too few cases to measure it.
+_ASSUMED_NOISE, _ENOUGH_CASES = 0.15, 8
+
+
+class CaseChange(msgspec.Struct, frozen=True):
+    case: str
+    change: Change
+    detail: str = ""
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    regression: bool
+    stack: list[str]
+    problems: list[str]
+    cases: list[CaseChange]
+
+    @property
+    def headline(self) -> str:
+        counts = Counter(case.change for case in self.cases)
+        tally = ", ".join(f"{count:,} {change}" for change, count in counts.items())
+        return f"{'REGRESSION' if self.regression else 'NO REGRESSION'}: {tally or 'no cases'}."
+
+
+def compare(
+    old: Run, new: Run, known: Mapping[str, Sequence[Signature]] | None = None
+) -> Comparison:
+    """`known` is what each case has shown before, if that is more than `old` alone."""
+    cases = compare_attempts(old.by_key(), new.by_key(), known or known_failures([old]))
+    problems = list(new.problems)
+    if not any(attempt.ran for attempt in new.attempts):
+        problems.append("nothing ran")
+    return Comparison(
+        regression=bool(problems) or any(case.change in REGRESSIONS for case in cases),
+        stack=stack_differences(*([a.stack for a in run.attempts if a.ran] for run in (old, new))),
+        problems=problems,
+        cases=cases,
+    )
+
+
+def known_failures(runs: Iterable[Run]) -> dict[str, list[Signature]]:
+    known: dict[str, set[Signature]] = defaultdict(set)
+    for run in runs:
+        for attempt in run.attempts:
+            if attempt.failed:
+                known[attempt.key].add(attempt.signature)
+    return {key: list(signatures) for key, signatures in known.items()}
+
+
+def stack_differences(old: Sequence[Stack], new: Sequence[Stack]) -> list[str]:
+    differences = []
+    for field in Stack.__struct_fields__:
+        before, after = ({getattr(s, field) for s in stacks} - {None} for stacks in (old, new))
+        if before != after and field not in ("host", "gpu_uuid"):
+            was, now = (", ".join(sorted(values)) or "none" for values in (before, after))
+            differences.append(f"{field}: {was} -> {now}")
+    return differences
+
+
+def compare_attempts(
+    old: Attempts, new: Attempts, known: Mapping[str, Sequence[Signature]]
+) -> list[CaseChange]:
+    both = [key for key in new if key in old]
+    flaky = sum(any(a.failed for a in [*old[key], *new[key]]) for key in both)
+    slower = _grown(old, new, "step_seconds", _SPEED_ALPHA)
+    larger = _grown(old, new, "memory_bytes", _MEMORY_ALPHA)
+    changes = []
+    for key in {**new, **old}:
+        before, after = old.get(key, []), new.get(key, [])
+        change, detail = _failures(before, after, known.get(key, []), _RATE_ALPHA / max(1, flaky))
+        if change not in REGRESSIONS and key in slower:
+            change, detail = "slower", "{:.3g} s -> {:.3g} s a step".format(*slower[key])
+        elif change not in REGRESSIONS and key in larger:
+            change, detail = "more memory", " -> ".join(map(size, larger[key]))
+        changes.append(CaseChange(key, change, detail))
+    order = get_args(Change).index
+    return sorted(changes, key=lambda case: order(case.change))
+
+
+def _failures(
+    old: Sequence[Attempt], new: Sequence[Attempt], known: Sequence[Signature], alpha: float
+) -> tuple[Change, str]:
+    before, after = exposure(old), exposure(new)
+    unseen = [a for a in new if a.failed and a.signature not in known]
+    if not before.attempts:  # a new case may declare its failure
+        unseen = [a for a in unseen if a.excuse != "expected"]
+    if unseen:
+        return "other cause" if before.failures else "new failure", str(unseen[0].signature)
+    cut = [a for a in new if a.fails_run and not a.ran]
+    if cut or (before.attempts and not after.attempts):
+        return "missing", next((a.reason or "" for a in cut or new), "it is not in the new run")
+    if not before.attempts:
+        return ("new case", str(after)) if after.attempts else ("unchanged", "left out of both")
+    if not (before.failures or after.failures):
+        return "unchanged", str(after)
+
+    rates = [
+        ((before.step_failures, before.steps), (after.step_failures, after.steps), "steps"),
+        (
+            (before.attempt_failures, before.attempts),
+            (after.attempt_failures, after.attempts),
+            "attempts",
+        ),
+    ]
+    rates = [rate for rate in rates if rate[0][0] or rate[1][0]]
+    detail = "; ".join(
+        f"{was[0]} in {was[1]:,} {unit} -> {now[0]} in {now[1]:,}" for was, now, unit in rates
+    )
+    if any(_chance_of_rise(was, now) < alpha / len(rates) for was, now, _ in rates):
+        return "rate up", detail
+    if not after.failures:
+        gone = all(_chance_of_rise(now, was) <= _FIXED_ALPHA for was, now, _ in rates)
+        return (
+            ("fixed", detail) if gone else ("inconclusive", f"{detail}: too few to call it fixed")
+        )
+    return "unchanged" if before.failures else "inconclusive", detail
+
+
+def _chance_of_rise(before: tuple[int, int], after: tuple[int, int]) -> float:
+    """Fisher's exact test: how often equal rates would put this many of the failures in `after`."""
+    from scipy.stats import hypergeom
+
+    if not (after[0] and before[1]):
+        return 1.0
+    return float(hypergeom.sf(after[0] - 1, before[1] + after[1], before[0] + after[0], after[1]))
+
+
+def _grown(
+    old: Attempts, new: Attempts, field: str, alpha: float
+) -> dict[str, tuple[float, float]]:
+    """Cases whose measure rose by more than noise explains, with both medians.
+
+    A night has one attempt a case, so noise is measured across cases: the spread of their
+    ratios around the common one. A case's own repeats can only widen it.
+    """
+    logs = {
+        key: [
+            [math.log(v) for a in run[key] if a.outcome == "passed" and (v := getattr(a, field))]
+            for run in (old, new)
+        ]
+        for key in new
+        if key in old
+    }
+    logs = {key: sides for key, sides in logs.items() if all(sides)}
+    if not logs:
+        return {}
+    from scipy.stats import t
+
+    medians = {key: [statistics.median(side) for side in sides] for key, sides in logs.items()}
+    rises = {key: after - before for key, (before, after) in medians.items()}
+    noise, critical = _ASSUMED_NOISE, float(t.isf(alpha / len(logs), 1000))
+    if len(logs) >= _ENOUGH_CASES:
+        centre = statistics.median(rises.values())
+        noise = 1.4826 * statistics.median(abs(rise - centre) for rise in rises.values())
+        # Few degrees of freedom, because timing noise has heavy tails.
+        critical = float(t.isf(alpha / len(logs), min(len(logs) / 2, 10)))
+    grown = {}
+    for key, rise in rises.items():
+        own = math.hypot(*(statistics.stdev(s) / len(s) ** 0.5 for s in logs[key] if len(s) > 1))
+        if rise > max(math.log(_SMALLEST_RATIO), critical * max(noise, own)):
+            grown[key] = math.exp(medians[key][0]), math.exp(medians[key][1])
+    return grown

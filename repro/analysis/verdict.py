@@ -1,0 +1,104 @@
+"""Is this stack safe, as far as this run can tell?"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from repro.kinds import kind_of
+from repro.records import Attempt
+from repro.store.run import Run
+from repro.wording import counted, listed
+
+STATUSES = ["failed", "not run", "failed as expected", "passed", "left out"]  # worst first
+
+
+@dataclass(frozen=True)
+class Verdict:
+    exit_code: int
+    headline: str
+    problems: list[str]  # what fails the run besides its failed attempts
+    caveats: list[str]  # what a pass does not cover
+
+
+def status(attempts: Sequence[Attempt]) -> str:
+    """One word for a case: that of its worst attempt."""
+    return STATUSES[min(map(_rank, attempts))]
+
+
+def _rank(attempt: Attempt) -> int:
+    if attempt.outcome == "passed":
+        return STATUSES.index("passed")
+    if attempt.ran:
+        return STATUSES.index("failed as expected" if attempt.excuse else "failed")
+    return STATUSES.index("left out" if attempt.excuse else "not run")
+
+
+def verdict(run: Run) -> Verdict:
+    code, headline = conclude(run, map(status, run.by_key().values()))
+    return Verdict(code, headline, [*dict.fromkeys(run.problems), *_unrun(run)], _caveats(run))
+
+
+def conclude(run: Run, statuses: Iterable[str]) -> tuple[int, str]:
+    """The exit code and the headline, from each case's status."""
+    counts = Counter(statuses)
+    tally = ", ".join(f"{counts[word]:,} {word}" for word in STATUSES if counts[word])
+    on_gpu = any(a.ran and run.cases[a.case].tier == "gpu" for a in run.attempts)
+    scope = "" if on_gpu else " No GPU was tested."
+    if counts["failed"] or counts["not run"] or run.problems:
+        return 1, f"FAILED: {tally or 'no case ran'}.{scope}"
+    if counts["passed"] or counts["failed as expected"]:
+        return 0, f"PASSED{' on the GPU' if on_gpu else ''}: {tally}.{scope}"
+    why = next((a.reason for a in run.attempts), "no case was selected")
+    return 5, f"NOTHING RAN: {why}. Check --matrix, -k and `repro doctor`."
+
+
+def _unrun(run: Run) -> list[str]:
+    by_reason = defaultdict(list)
+    for attempt in run.attempts:
+        if attempt.fails_run and not attempt.ran:
+            by_reason[attempt.reason].append(attempt.key)
+    return [f"not run ({reason}): {listed(keys)}" for reason, keys in by_reason.items()]
+
+
+def _caveats(run: Run) -> list[str]:
+    left_out: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    caveats = []
+    groups = run.by_key()
+    for key, attempts in groups.items():
+        first, case = attempts[0], run.cases[attempts[0].case]
+        if first.excuse and not first.ran:
+            if case.reported and first.excuse == "too-big":
+                caveats.append(f"REPORTED SHAPE NOT RUN: {key}: {first.reason}")
+            else:
+                left_out[first.excuse, first.reason].append(key)
+        elif case.expect and all(attempt.outcome == "passed" for attempt in attempts):
+            caveats.append(f"no longer fails as expected ({case.expect}): {key}")
+    for (excuse, reason), keys in left_out.items():
+        if excuse == "not-installed":
+            shapes = [key for key in keys if run.cases[groups[key][0].case].reported]
+            among = f", among them the reported shapes {listed(shapes)}" if shapes else ""
+            caveats.insert(0, f"SKIPPED {counted(len(keys), 'case')}: {reason}{among}")
+        else:
+            caveats.append(f"left out ({reason}): {listed(keys, 3)}")
+    if run.unselected:
+        caveats.append(f"not selected, as by -k or --lf: {counted(run.unselected, 'case')}")
+    cut = [a.key for a in run.attempts if a.cut_short]
+    if run.header.budget:
+        cut += [k for k, own in groups.items() if own[-1].ran and len(own) < run.header.repeat]
+    if cut:
+        caveats.append(f"cut short by the time budget: {listed(cut)}")
+    doubted = defaultdict(list)
+    for attempt in run.attempts:
+        kind = kind_of(run.cases[attempt.case])
+        if attempt.outcome == "passed" and (doubt := kind.doubt_about(attempt)):
+            doubted[doubt].append(attempt.key)
+    caveats += [f"{doubt}: {listed(keys, 3)}" for doubt, keys in doubted.items()]
+    readings = [(attempt.key, attempt.gpu) for attempt in run.attempts if attempt.gpu]
+    if blind := [key for key, gpu in readings if not gpu.xid_sources]:
+        caveats.append(
+            f"Xids were not watched in {counted(len(blind), 'attempt')}: "
+            "neither NVML events nor the kernel log were available"
+        )
+    if shared := [key for key, gpu in readings if gpu.other_processes]:
+        caveats.append(f"other processes were on the card during {counted(len(shared), 'attempt')}")
+    return caveats + run.notes

@@ -1,0 +1,68 @@
+"""Change a model's shape."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from repro.cases.model import CELLS, OUTPUT_ACTIVATIONS, Dropout, Model, Recurrent
+from repro.errors import InputError
+
+
+def with_recurrent(model: Model, cell: str | None = None, **fields: Any) -> Model:
+    """Change every recurrent layer alike."""
+    layers = [
+        CELLS[cell or layer.cell](**asdict(layer) | fields)
+        if isinstance(layer, Recurrent)
+        else layer
+        for layer in model.layers
+    ]
+    return replace(model, layers=tuple(layers))
+
+
+def with_units(model: Model, units: int | Sequence[int]) -> Model:
+    """One number for all recurrent layers, or one for each."""
+    each = iter([units] * len(model.recurrent) if isinstance(units, int) else units)
+    layers = [
+        replace(layer, units=next(each)) if isinstance(layer, Recurrent) else layer
+        for layer in model.layers
+    ]
+    return replace(model, layers=tuple(layers))
+
+
+def with_embedding_size(model: Model, size: int) -> Model:
+    if not model.embedding:
+        raise InputError("embedding_size: the model has no embedding")
+    return replace(model, layers=(replace(model.embedding, size=size), *model.layers[1:]))
+
+
+def with_logits(model: Model, logits: bool) -> Model:
+    if model.loss not in OUTPUT_ACTIVATIONS:
+        raise InputError(f"logits: the model's loss is {model.loss}, not a cross-entropy")
+    activation = "linear" if logits else OUTPUT_ACTIVATIONS[model.loss]
+    last = replace(model.layers[-1], activation=activation)
+    return replace(model, layers=(*model.layers[:-1], last))
+
+
+def with_length(model: Model, length: int) -> Model:
+    """A schedule of lengths keeps its proportions."""
+    lengths = tuple(max(1, each * length // model.seq_length) for each in model.lengths)
+    return replace(model, seq_length=length, lengths=lengths)
+
+
+def with_depth(model: Model, depth: int) -> Model:
+    """Repeat or drop the leading recurrent layers, each with the dropout that follows it."""
+    layers = list(model.layers)
+    starts = [index for index, layer in enumerate(layers) if isinstance(layer, Recurrent)]
+    first, head = model.recurrent[0], starts[0]
+    if model.depth > len(starts):
+        if len(starts) > 1:
+            raise InputError("depth: ambiguous for a model with a fused stack among other layers")
+        dropout = first.dropout if depth > 1 else 0.0
+        layers[head] = replace(layers[head], num_layers=depth, dropout=dropout)
+    elif depth <= len(starts):
+        del layers[head : starts[-depth]]
+    else:
+        block = layers[head : head + (2 if isinstance(layers[head + 1], Dropout) else 1)]
+        layers[head:head] = block * (depth - len(starts))
+    return replace(model, layers=tuple(layers))

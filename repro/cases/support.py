@@ -1,0 +1,42 @@
+"""Whether a framework and a tier can run a job."""
+
+from collections.abc import Iterator
+
+from repro.cases.case import Training
+from repro.vocabulary import Tier
+from repro.worker.frameworks import TRAITS
+
+
+def unsupported(job: Training, tier: Tier) -> str | None:
+    """Why it cannot run, or None."""
+    if job.cudnn and (reason := no_cudnn_path(job)):
+        return reason
+    if tier == "cpu" and (job.limits_memory or job.memory_growth or job.precision == "tf32"):
+        return "GPU memory settings and TF32 do not exist on a CPU"
+    return _first(TRAITS[job.framework].lacks, job)
+
+
+def no_cudnn_path(job: Training) -> str | None:
+    """Why the framework would run this model without cuDNN, or None."""
+    return _first(TRAITS[job.framework].lacks_in_cudnn, job)
+
+
+def _first(reasons: dict[str, str], job: Training) -> str | None:
+    used = set(_features(job))
+    return next((reason for feature, reason in reasons.items() if feature in used), None)
+
+
+def _features(job: Training) -> Iterator[str]:
+    for layer in job.model.recurrent:
+        if layer.num_layers > 1:
+            yield "fused stack"
+        if layer.cell == "rnn":
+            yield "simple rnn"
+        elif layer.activation == "relu":
+            yield "relu with gates"
+    if job.mask == "empty-row":
+        yield "empty row"
+    if job.memory_growth:
+        yield "memory growth"
+    if job.memory_growth and job.limits_memory:
+        yield "memory growth with a limit"

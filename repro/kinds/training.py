@@ -1,0 +1,97 @@
+"""A model, trained by our own worker."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from repro.cases.case import Case, Training
+from repro.cases.memory import estimate, held_back
+from repro.isolation.progress import Progress, Told
+from repro.kinds.kind import Ruling, Worker, shortfall
+from repro.kinds.leaks import find_leak
+from repro.records import Attempt, Sample
+from repro.worker import protocol
+
+
+@dataclass
+class TrainingKind:
+    case: Case
+    job: Training
+    stops_itself: bool = True
+
+    def worker_job(self) -> protocol.Job:
+        fields = msgspec.to_builtins(self.job) | {"tier": self.case.tier}
+        return msgspec.convert(fields, protocol.Job)
+
+    def start(self, stop_after: float | None) -> Worker:
+        limits = self.case.limits
+        patience = {"startup": limits.startup, "stall": limits.stall, "check": limits.check}
+        seconds = {name: limit or limits.total for name, limit in patience.items()}
+        order = protocol.Order(self.worker_job(), seconds, stop_after)
+        return Worker(msgspec.json.encode(order).decode())
+
+    def progress(self, card_bytes: Callable[[], int | None]) -> Progress:
+        return WorkerProgress(card_bytes)
+
+    def completion(self, told: Told, may_stop_early: bool) -> Ruling:
+        if told.stopped:
+            return Ruling(told.stopped.outcome, told.stopped.reason, told.stopped.phase)
+        short = shortfall(told.steps, self.job.steps)
+        if not told.finished or not told.steps or (short and not may_stop_early):
+            return Ruling(
+                "incomplete", f"it exited {short or 'before it said that it had finished'}"
+            )
+        if not told.proof:
+            return Ruling("fallback", "the worker gave no proof of where it ran")
+        if doubt := told.proof.doubt(self.case.tier, self.job.cudnn):
+            return Ruling("fallback", doubt)
+        if leak := find_leak(told.samples, len(self.job.model.lengths)):
+            return Ruling("leaked", leak, "training")
+        if short:
+            return Ruling("passed", f"the time budget ended it {short}", cut_short=True)
+        return Ruling("passed")
+
+    def memory_needed(self, card_bytes: int, capability: tuple[int, int] | None) -> int:
+        job = self.job
+        if job.limits_memory:  # it means to find out
+            return 0
+        unusable = held_back(job.framework, card_bytes, capability)
+        return estimate(job.model, job.framework, job.precision).total + unusable
+
+    def doubt_about(self, passed: Attempt) -> str | None:
+        return None if self.job.check else "ANSWERS WERE NOT CHECKED (--no-check, or check = false)"
+
+
+class WorkerProgress(Progress):
+    def __init__(self, card_bytes: Callable[[], int | None] = lambda: None) -> None:
+        super().__init__(protocol.Event.__subclasses__())
+        self._card_bytes = card_bytes
+
+    @property
+    def under_way(self) -> bool:
+        """Start-up lasts through the first step, which loads libraries and traces graphs."""
+        return self.told.steps > 0 or self.told.phase == "exit"
+
+    def take_event(self, event: object) -> None:
+        told = self.told
+        match event:
+            case protocol.Entered(phase):
+                told.phase = phase
+            case protocol.Stepped(step):
+                told.steps = step
+            case protocol.Sampled(step, seconds, host_bytes, device_bytes):
+                told.steps = step
+                card_bytes = self._card_bytes()
+                told.samples.append(Sample(step, seconds, host_bytes, device_bytes, card_bytes))
+            case protocol.Proved(proof, first_loss):
+                told.proof, told.first_loss = proof, first_loss
+            case protocol.Trained(last_loss):
+                told.last_loss = last_loss
+            case protocol.Checked(errors):
+                told.errors = errors
+            case protocol.Stopped():
+                told.stopped = event
+            case protocol.Finished():
+                told.finished = True
+        self.beats += 1

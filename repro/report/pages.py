@@ -1,0 +1,110 @@
+"""Runs and comparisons as JSON, HTML and Markdown."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import msgspec
+
+from repro.analysis.compare import REGRESSIONS, Comparison
+from repro.analysis.history import History
+from repro.analysis.patterns import patterns
+from repro.analysis.rates import ASSUMPTION, Exposure, exposure, upper_bound
+from repro.analysis.verdict import STATUSES, status, verdict
+from repro.cases.axes import AXES
+from repro.records import JOURNAL_VERSION, Attempt
+from repro.report import plots
+from repro.report.rendering import render
+from repro.store.run import Run
+
+# A job summary may hold 1 MiB.
+_MARKDOWN_FAILURES = 30
+
+
+def report_json(run: Run, history: History) -> dict[str, object]:
+    def bounded(each: Exposure) -> dict[str, object]:
+        return msgspec.structs.asdict(each) | {
+            "step_bound": upper_bound(each.step_failures, each.steps),
+            "attempt_bound": upper_bound(each.attempt_failures, each.attempts),
+            "statement": str(each),
+        }
+
+    return {
+        "version": JOURNAL_VERSION,
+        "run": run.name,
+        "matrix": run.header.matrix,
+        "verdict": verdict(run),
+        "findings": run.findings,
+        "patterns": patterns(run),
+        "exposure": [
+            {"case": key, **bounded(exposure(own)), "pooled": bounded(history.exposure[key])}
+            for key, own in run.by_key().items()
+        ],
+        "attempts": run.attempts,
+    }
+
+
+def report_html(run: Run, history: History) -> str:
+    return render(
+        "report.html",
+        grids=_grids(run),
+        charts=plots.charts(run),
+        timeline=plots.timeline(history.runs),
+        **_report(run, history),
+    )
+
+
+def report_markdown(run: Run, history: History) -> str:
+    return render("report.md", most=_MARKDOWN_FAILURES, **_report(run, history))
+
+
+def comparison_html(old: Run, new: Run, comparison: Comparison) -> str:
+    return render("comparison.html", old=old, new=new, result=comparison, regressions=REGRESSIONS)
+
+
+def comparison_markdown(old: Run, new: Run, comparison: Comparison) -> str:
+    return render("comparison.md", old=old, new=new, result=comparison)
+
+
+def _report(run: Run, history: History) -> dict[str, Any]:
+    groups = run.by_key()
+    failures = {key: own for key, own in groups.items() if any(a.failed for a in own)}
+    return {
+        "run": run,
+        "verdict": verdict(run),
+        "history": history,
+        "stacks": Counter((a.stack.host, str(a.stack)) for a in run.attempts if a.ran),
+        "patterns": patterns(run),
+        "failures": sorted(failures.values(), key=lambda own: STATUSES.index(status(own))),
+        "cases": [(key, status(own), exposure(own), own) for key, own in groups.items()],
+        "assumption": ASSUMPTION,
+    }
+
+
+def _grids(run: Run) -> list[dict[str, Any]]:
+    """For each model and framework, batch size by units. A cell shows its worst case."""
+    cells: dict[str, dict[tuple[int, int], list[list[Attempt]]]] = defaultdict(dict)
+    for attempts in run.by_key().values():
+        case = run.cases[attempts[0].case]
+        if job := case.training:
+            place = AXES["batch_size"].read(job), AXES["units"].read(job)
+            cells[f"{case.name}, {job.framework}"].setdefault(place, []).append(attempts)
+    return [
+        {
+            "title": title,
+            "batches": sorted({batch for batch, _ in grid}),
+            "units": sorted({units for _, units in grid}),
+            "cells": {place: _cell(cases) for place, cases in grid.items()},
+        }
+        for title, grid in sorted(cells.items())
+    ]
+
+
+def _cell(cases: list[list[Attempt]]) -> dict[str, Any]:
+    statuses = [status(attempts) for attempts in cases]
+    worst = min(statuses, key=STATUSES.index)
+    return {
+        "status": worst,
+        "count": f"{statuses.count(worst)}/{len(cases)}" if len(cases) > 1 else "",
+        "first": cases[statuses.index(worst)][0].key,
+        "title": "\n".join(f"{own[0].key}: {status(own)}" for own in cases[:20]),
+    }

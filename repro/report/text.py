@@ -1,0 +1,138 @@
+"""Results for a terminal."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from repro.analysis.patterns import patterns
+from repro.analysis.rates import ASSUMPTION, Exposure, exposure
+from repro.analysis.verdict import Verdict, status
+from repro.causes import causes
+from repro.records import Attempt, GpuReadings
+from repro.store.run import Run
+from repro.wording import duration, labelled, size
+
+_VERBS = {
+    "error": "ended in an error",
+    "incomplete": "stopped short",
+    "wrong-result": "gave a wrong result",
+    "leaked": "leaked memory",
+    "fallback": "fell back",
+    "lost": "was lost",
+}
+_SOAK_STEPS = 81_000
+
+
+def headline(attempt: Attempt) -> str:
+    if not attempt.ran:
+        return f"{attempt.key} did not run: {attempt.reason}"
+    step = f"step {attempt.steps:,}"
+    where = {
+        "training": f"at training {step}",
+        "check": f"in the check that follows {step}",
+        "exit": f"at exit, past {step},",
+    }.get(attempt.phase or "", "at start-up")
+    verb = _VERBS.get(attempt.outcome, attempt.outcome)
+    ending = f" ({attempt.ending})" if attempt.ending else ""
+    return f"{attempt.key} {verb} {where} after {duration(attempt.seconds)}{ending}"
+
+
+def details(attempt: Attempt) -> list[tuple[str, str]]:
+    if not attempt.ran:
+        return []
+    cause = causes()[attempt.cause]
+    known = attempt.cause != "unknown"
+    sure = f" ({attempt.confidence} confidence)" if known else ""
+    rows = [
+        ("outcome", f"{attempt.outcome}: {attempt.reason}" if attempt.reason else ""),
+        ("cause", f"{attempt.cause}: {cause.meaning}{sure}"),
+        ("evidence", "\n".join(attempt.evidence)),
+        ("try", cause.advice if known else ""),
+        ("stack", str(attempt.stack)),
+        ("gpu", _readings(attempt.gpu) if attempt.gpu else ""),
+        ("log", attempt.log or ""),
+        ("rerun", attempt.rerun or ""),
+        ("output", attempt.tail),
+    ]
+    return [(label, value) for label, value in rows if value]
+
+
+def failure(attempt: Attempt) -> str:
+    return f"{headline(attempt)}\n{labelled(details(attempt))}".rstrip()
+
+
+def failures(attempts: Sequence[Attempt]) -> str:
+    """A case's failures: each signature once."""
+    distinct = {a.signature: a for a in reversed(attempts) if a.fails_run}
+    blocks = [failure(attempt) for attempt in reversed(distinct.values())]
+    if len(attempts) > 1:
+        failed, ran = sum(a.failed for a in attempts), sum(a.ran for a in attempts)
+        blocks.append(f"{failed} of {ran} attempts failed")
+    return "\n\n".join(blocks)
+
+
+def _readings(gpu: GpuReadings) -> str:
+    parts = [
+        gpu.peak_bytes and f"peak {size(gpu.peak_bytes)}",
+        gpu.temperature and f"{gpu.temperature} C",
+        *gpu.throttling,
+        gpu.ecc_corrected and f"{gpu.ecc_corrected} corrected ECC errors",
+        gpu.ecc_uncorrected and f"{gpu.ecc_uncorrected} uncorrected ECC errors",
+        gpu.other_processes and f"shared with pid {', '.join(map(str, gpu.other_processes))}",
+        *(f"Xid {xid}" for xid in gpu.xids),
+        not gpu.xid_sources and "Xids not watched",
+    ]
+    return ", ".join(part for part in parts if isinstance(part, str))
+
+
+def model_table(run: Run) -> list[list[str]]:
+    cells: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
+    for attempts in run.by_key().values():
+        case = run.cases[attempts[0].case]
+        cells[case.name][case.framework or "command"][status(attempts)] += 1
+    columns = sorted({column for row in cells.values() for column in row})
+    return [["model", *columns]] + [
+        [name]
+        + [", ".join(f"{n} {word}" for word, n in sorted(row[c].items())) or "-" for c in columns]
+        for name, row in cells.items()
+    ]
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table's lines. They are never wrapped, so that ids stay whole for copying."""
+    table = Table.grid(padding=(0, 3))
+    for row in rows:
+        table.add_row(*map(Text, row))
+    lines = Console(width=10_000).render_lines(table, pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
+
+
+def exposure_lines(run: Run, pooled: Mapping[str, Exposure], most: int) -> list[str]:
+    """The best-exposed cases."""
+    own = {key: exposure(attempts) for key, attempts in run.by_key().items()}
+    ranked = sorted(own, key=lambda key: (-own[key].steps, -own[key].attempts))
+    lines = []
+    for key in [key for key in ranked if own[key].steps >= 20 or own[key].attempts > 1][:most]:
+        lines.append(f"{key}: {own[key]}")
+        if pooled.get(key, own[key]) != own[key]:
+            lines.append(f"  with earlier runs on this stack: {pooled[key]}")
+    if lines:
+        lines.append(ASSUMPTION)
+    if 0 < max((each.steps for each in own.values()), default=0) < _SOAK_STEPS:
+        lines.append("One reported crash came at step 27,255. For faults that rare: --matrix soak")
+    return lines
+
+
+def summary(run: Run, verdict: Verdict, pooled: Mapping[str, Exposure], most: int) -> list[str]:
+    """Everything but the failures themselves and the headline."""
+    sections = [
+        aligned(model_table(run)) if run.attempts else [],
+        [str(finding) for finding in run.findings],
+        patterns(run),
+        exposure_lines(run, pooled, most),
+        verdict.caveats + verdict.problems,
+    ]
+    return [line for section in sections if section for line in [*section, ""]]

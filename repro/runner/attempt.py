@@ -1,0 +1,87 @@
+"""One attempt while it runs: start it, keep its state on disk, and observe how it ends."""
+
+import contextlib
+import time
+
+from repro.cases.case import Case
+from repro.gpu.messages import Gpu
+from repro.gpu.monitor import Monitor
+from repro.isolation.supervisor import Ending, supervise
+from repro.judge.observed import CutOff, End, Exited, Lost, Observed, TimedOut
+from repro.kinds import kind_of
+from repro.records import Attempt, Checkpoint
+from repro.runner.budget import OUT_OF_TIME, Allowance
+from repro.runner.launcher import Launcher
+from repro.runner.recorder import Recorder
+from repro.runner.settings import Isolation
+
+_SAVE_INTERVAL = 0.2
+
+
+class RunningAttempt:
+    def __init__(
+        self, attempt_id: str, case: Case, gpu: Gpu | None, recorder: Recorder, kernel_log: str
+    ) -> None:
+        self.isolation: Isolation | None = None
+        self._id, self._case, self._gpu, self._recorder = attempt_id, case, gpu, recorder
+        self._monitor = monitor = Monitor(gpu, kernel_log) if gpu else None
+        self._progress = kind_of(case).progress(monitor.used_bytes if monitor else lambda: None)
+        self._began = self._saved = time.monotonic()
+
+    def observe(self, launcher: Launcher, allowance: Allowance) -> Observed:
+        """Run it to its end. Whatever happens, its last state is saved and nothing is left."""
+        progress, monitor = self._progress, self._monitor
+        with contextlib.ExitStack() as finally_:
+            finally_.callback(self._save)
+            if monitor:
+                finally_.callback(monitor.close)
+            ending = self._supervise(launcher, allowance)
+            seconds = round(time.monotonic() - self._began, 3)
+        timeout = ending.timeout
+        return Observed(
+            end=_end(ending, allowance),
+            told=timeout.told if timeout else progress.told,
+            output=progress.output.kept(),
+            evidence=timeout.output if timeout else None,
+            seconds=seconds,
+            gpu=monitor.readings(timeout.at if timeout else None) if monitor else None,
+            survived=ending.survived,
+            may_stop_early=allowance.stop_after is not None,
+        )
+
+    def end_log(self, failed: Attempt) -> None:
+        """Say how it failed. A silent crash leaves a log that would otherwise look healthy."""
+        facts = [failed.outcome, failed.ending]
+        facts += [f"Xid {xid}" for xid in failed.gpu.xids] if failed.gpu else []
+        self._progress.output.add(f"\nfailed attempt: {', '.join(filter(None, facts))}\n".encode())
+        self._save()
+
+    def _supervise(self, launcher: Launcher, allowance: Allowance) -> Ending:
+        start, output = kind_of(self._case).start(allowance.stop_after), self._progress.output
+        try:
+            process, self.isolation = launcher.launch(self._case, start, self._gpu, output)
+        except OSError as error:
+            output.add(f"error: cannot start it: {error}\n".encode())
+            return Ending(127)
+        return supervise(process, self._progress, allowance.limits, self._tick)
+
+    def _tick(self) -> None:
+        if self._monitor:
+            self._monitor.kernel_log.poll()
+        if time.monotonic() - self._saved >= _SAVE_INTERVAL:
+            self._save()
+
+    def _save(self) -> None:
+        self._saved, told = time.monotonic(), self._progress.told
+        state = Checkpoint(told.steps, told.phase, round(self._saved - self._began, 2))
+        self._recorder.save(self._id, state, self._progress.output.unsaved())
+
+
+def _end(ending: Ending, allowance: Allowance) -> End:
+    if not ending.timeout:
+        killed = Lost("the process that watched it was killed")
+        return killed if ending.code is None else Exited(ending.code)
+    limit = ending.timeout.limit
+    if limit == "total" and allowance.cuts_off:
+        return CutOff(OUT_OF_TIME)
+    return TimedOut(limit, getattr(allowance.limits, limit), ending.stopped_by)

@@ -1,0 +1,187 @@
+"""The one way to make a run: open, plan, lease, attempt, close."""
+
+import contextlib
+import math
+import re
+import secrets
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from msgspec.structs import replace
+
+from repro.cases.case import Case
+from repro.causes import causes
+from repro.diagnosis.diagnose import diagnose
+from repro.errors import NothingToRunError, ReproError, StorageError
+from repro.gpu.devices import machine
+from repro.judge.judge import judge
+from repro.records import Attempt, Ended, Note, Planned, Started
+from repro.runner.attempt import RunningAttempt
+from repro.runner.budget import OUT_OF_TIME, Allowance, allowance
+from repro.runner.host import Host, Placement
+from repro.runner.launcher import Launcher
+from repro.runner.recorder import Audience, JournalRecorder, Recorder
+from repro.runner.resume import run_to_resume
+from repro.runner.settings import Request
+from repro.stacks.environment import Environments
+from repro.stacks.install import survey
+from repro.store.journal import Journal
+from repro.store.run import Run, is_finished, load_shard
+from repro.vocabulary import Tier
+from repro.wording import command_line
+
+
+class Runner:
+    """Makes a run's attempts in this process. An xdist worker has one; others have an OpenRun."""
+
+    def __init__(self, request: Request, recorder: Recorder) -> None:
+        self.request, self._settings, self._recorder = request, request.settings, recorder
+        self._host = Host(request.settings, recorder)
+        self._launcher = Launcher(request.settings, self._note)
+        self._noted: set[str] = set()
+
+    def plan(self, cases: Sequence[Case]) -> None:
+        """Record that these must run, and check the installs that they use. It may be repeated."""
+        self._recorder.append(Planned(list(cases)))
+        self._host.examine(cases)
+
+    def lease(self, case: Case) -> contextlib.AbstractContextManager[Placement]:
+        """Hold a GPU for a planned case, unless it needs none."""
+        if self._is_finished(case):
+            return contextlib.nullcontext(Placement())
+        return self._host.lease(case)
+
+    def attempts(self, case: Case, placement: Placement) -> list[Attempt]:
+        """All that the run asks of a case, with those from before it was resumed."""
+        attempts, header = list(self.request.earlier.get(case.id, [])), self.request.header
+        if self._is_finished(case):
+            return attempts
+        share = math.inf
+        if header.budget and not case.unsupported:
+            share = self._recorder.share(self._own_name)
+        if not (share or placement.refusal):
+            placement = Placement(refusal=OUT_OF_TIME)
+        deadline = time.monotonic() + share
+        while len(attempts) < header.repeat and all(each.ran for each in attempts):
+            if not (allowed := allowance(case, deadline - time.monotonic(), attempts)):
+                break
+            attempts.append(self.attempt(case, placement, allowed))
+        return attempts
+
+    def attempt(self, case: Case, placement: Placement, allowed: Allowance) -> Attempt:
+        """Make one attempt, and journal it before and after."""
+        gpu, started = placement.gpu, self._start_record(case, placement)
+        if refusal := placement.refusal or (gpu and self._recorder.retired().get(gpu.uuid)):
+            refused = replace(started, outcome="not-run", reason=refusal, excuse=placement.excuse)
+            self._recorder.append(Ended(refused))
+            return refused
+
+        started = replace(started, log=f"logs/{started.id}.log")
+        self._recorder.append(Started(started))
+        running = RunningAttempt(started.id, case, gpu, self._recorder, self._settings.kernel_log)
+        observed = running.observe(self._launcher, allowed)
+        started = replace(started, isolation=running.isolation)
+        attempt = judge(started, case, observed, self._settings.baseline.get(started.key, []))
+        if attempt.failed:
+            running.end_log(attempt)
+        elif attempt.ran and causes()[cause := diagnose([observed.output]).cause].fatal:
+            self._note(f"{case.id} PASSED, BUT its output shows {cause}: read its log")
+        self._recorder.append(Ended(attempt))
+        if gpu and observed.survived:
+            self._host.retire(gpu, f"a process of {case.id} survived SIGKILL")
+        elif gpu and attempt.failed:
+            self._host.probe(gpu)
+        return replace(attempt, log=f"{self.request.folder}/{attempt.log}")
+
+    def stop(self) -> None:
+        """End the processes that were kept for later attempts."""
+        self._launcher.close()
+
+    @property
+    def _own_name(self) -> str | None:
+        """Only where every host runs every case do results name the host."""
+        return self._settings.host if self._settings.every_host else None
+
+    def _is_finished(self, case: Case) -> bool:
+        return is_finished(self.request.earlier.get(case.id, []), self.request.header)
+
+    def _start_record(self, case: Case, placement: Placement) -> Attempt:
+        name = re.sub(r"[^A-Za-z0-9.]+", "-", case.id)[:120].strip("-.")
+        rerun = self._settings.rerun
+        return Attempt(
+            id=f"{name}-{secrets.token_hex(4)}",
+            case=case.id,
+            host=self._own_name,
+            outcome="lost",
+            started=time.time(),
+            stack=self._host.stacks.stack(case, placement.gpu),
+            rerun=command_line([*rerun, "-m", case.tier, f"--case={case.id}"]) if rerun else None,
+        )
+
+    def _note(self, message: str) -> None:
+        if message not in self._noted:
+            self._noted.add(message)
+            self._recorder.append(Note(message))
+
+
+class OpenRun(Runner):
+    """A run whose journal this process holds."""
+
+    def __init__(self, journal: Journal, request: Request, audience: Audience | None) -> None:
+        request = replace(request, folder=str(journal.folder))
+        self.recorder = JournalRecorder(journal, request, audience or Audience())
+        super().__init__(request, self.recorder)
+
+    @classmethod
+    def create(
+        cls,
+        results: Path,
+        request: Request,
+        here: Sequence[Tier],
+        audience: Audience | None = None,
+    ) -> Self:
+        """`here` are the tiers that this machine itself must be able to run."""
+        try:
+            _require_stack(request, here)
+        except ReproError as error:
+            # Unrecorded, it would leave last night's pass as the latest run.
+            if results.is_dir():
+                with contextlib.suppress(StorageError):
+                    Journal.create(results, request.header).close(str(error))
+            raise
+        return cls(Journal.create(results, request.header), request, audience)
+
+    @classmethod
+    def resume(
+        cls,
+        results: Path,
+        request: Request,
+        here: Sequence[Tier],
+        audience: Audience | None = None,
+    ) -> Self:
+        _require_stack(request, here)
+        journal = Journal.resume(run_to_resume(results, request).folders[0])
+        groups = load_shard(journal.folder).by_key()
+        earlier = {key: [a for a in own if a.ran or a.excuse] for key, own in groups.items()}
+        return cls(journal, replace(request, earlier=earlier), audience)
+
+    def close(self, stopped: str | None = None, *, interrupted: bool = False) -> Run:
+        """The run as it was stored. `stopped` is why it ends early."""
+        self.stop()
+        journal = self.recorder.journal
+        with contextlib.suppress(StorageError):
+            journal.close(stopped, interrupted=interrupted)
+        run = load_shard(journal.folder)
+        if journal.error:
+            run.problems.insert(0, str(journal.error))
+        return run
+
+
+def _require_stack(request: Request, tiers: Sequence[Tier]) -> None:
+    if "gpu" in tiers and not machine().usable:
+        raise NothingToRunError(machine().why_no_gpu)
+    environments = Environments(request.settings.pythons)
+    for framework in dict.fromkeys(request.settings.required if tiers else []):
+        survey(environments.named(framework), deep=False).require()

@@ -1,0 +1,1 @@
+"""The environments that cases run in, and the checks of their installs."""

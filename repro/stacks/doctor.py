@@ -1,0 +1,181 @@
+"""Faults of an install that show without training anything."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from repro.causes import causes
+from repro.diagnosis.diagnose import diagnose
+from repro.diagnosis.logtext import tail
+from repro.gpu.devices import DRIVER_MISMATCH, Machine
+from repro.records import Finding
+from repro.stacks.install import Install
+from repro.stacks.known_faults import known_faults
+from repro.versions import release
+
+_KERNEL_MODULE = Path("/proc/driver/nvidia/version")
+_REINSTALL = "reinstall cuDNN with `pip install --force-reinstall --no-deps`, at the pinned version"
+# cuDNN 9 loads these only once it has work for them, so no version check reaches them.
+_LAZY_PARTS = ["engines_precompiled", "engines_runtime_compiled", "heuristic"]
+
+
+def examine_machine(machine: Machine) -> Iterator[Finding]:
+    loaded = _kernel_module_version()
+    stale = loaded and machine.driver and loaded != machine.driver
+    if machine.error_code == DRIVER_MISMATCH or stale:
+        yield Finding(
+            "driver-mismatch",
+            f"the driver's libraries do not match the loaded kernel module ({loaded or 'unknown'})",
+            "reboot, to load the module that was installed with them",
+        )
+    elif machine.has_driver and machine.error:
+        yield Finding("gpu-lost", f"NVML says {machine.error!r}", "check nvidia-smi, and reboot")
+    for gpu in machine.gpus:
+        if not (gpu.uuid or gpu.forbidden):
+            yield Finding(
+                "gpu-lost", f"GPU {gpu.index} does not answer", causes()["gpu-lost"].advice
+            )
+        if gpu.driver_model == 0:
+            yield Finding(
+                "watchdog",
+                f"{gpu.name} is under Windows' display watchdog, which ends kernels after 2 s",
+                "for long sequences, use a card in TCC mode or a smaller batch",
+                "warning",
+            )
+    yield from known_faults("driver", machine.driver)
+
+
+def examine(install: Install, machine: Machine) -> list[Finding]:
+    if not install.facts.installed:
+        return []
+    findings = [
+        *_loading(install, machine),
+        *_files(install),
+        *_fit(install, machine),
+        *known_faults("cudnn", install.cudnn_version),
+    ]
+    return [finding.about(install.environment.framework) for finding in findings]
+
+
+def describe(install: Install) -> dict[str, str]:
+    where = {"python": f"{install.facts.python} at {install.environment.interpreter}"}
+    if not install.facts.installed:
+        return where | {"version": "not installed"}
+    build = {True: install.cuda_version or "yes", False: "a CPU-only build", None: "unknown"}
+    return where | {
+        "version": install.framework_version or "unknown",
+        "cuda": build[install.facts.cuda_build],
+        "cudnn": install.cudnn_version or "none loads",
+        "files": "\n".join(install.facts.cudnn_files),
+    }
+
+
+def _loading(install: Install, machine: Machine) -> Iterator[Finding]:
+    if install.failure:
+        diagnosis = diagnose([install.output], install.failure, at_least="unknown")
+        lines = diagnosis.evidence if diagnosis.cause != "unknown" else []
+        said = lines[0] if lines else tail(install.output, 1)
+        what = f"cuDNN's {install.facts.loading} part" if install.facts.loading else "the framework"
+        fix = _REINSTALL if install.facts.loading else "reinstall it in a fresh environment"
+        yield Finding(diagnosis.cause, f"loading {what} failed ({install.failure}): {said}", fix)
+    # A plain TensorFlow on a machine with no GPU has no cuDNN, and needs none.
+    if install.facts.cudnn_error and (machine.gpus or install.facts.wheel_folder):
+        found = diagnose([install.facts.cudnn_error.encode()], at_least="missing-library")
+        fix = "install the CUDA build in a fresh environment (`tox -e tensorflow,torch`)"
+        yield Finding(found.cause, f"cuDNN does not load: {install.facts.cudnn_error}", fix)
+    if install.facts.cudnn_off_path:
+        yield Finding(
+            "fallback",
+            "this release does not find the cuDNN wheel by itself, and would not use a GPU",
+            f"add {install.facts.wheel_folder}/lib and its siblings to LD_LIBRARY_PATH",
+            "fault" if machine.gpus else "warning",
+        )
+    for part, status in install.facts.cudnn_statuses.items():
+        if status:
+            cause = diagnose([b"cudnn status %d\n" % status], at_least="unknown").cause
+            message = f"cuDNN's {part} part gave status {status}: {causes()[cause].meaning}"
+            yield Finding(cause, message, _REINSTALL)
+
+
+def _files(install: Install) -> Iterator[Finding]:
+    wheels = sorted(name for name in install.facts.packages if name.startswith("nvidia-cudnn"))
+    if len(wheels) > 1:
+        yield Finding(
+            "library-mismatch",
+            f"{' and '.join(wheels)} are both installed, and overwrite each other's files",
+            "give each framework an environment of its own (`tox -e tensorflow,torch`)",
+        )
+    if install.facts.wheel_folder:
+        wheel = Path(install.facts.wheel_folder).resolve()
+        own = {path.resolve() for path in wheel.glob("*/*cudnn*")}
+        if foreign := [file for file in install.facts.cudnn_files if own and Path(file) not in own]:
+            yield Finding(
+                "library-mismatch",
+                f"{foreign[0]} loads instead of the wheel's copy in {wheel}",
+                "take its folder off LD_LIBRARY_PATH (PATH on Windows), or remove that copy",
+            )
+    neighbours = install.facts.cudnn_neighbours
+    if neighbours is not None and (install.cudnn_version or "").startswith("9."):
+        for part in _LAZY_PARTS:
+            if not any(part in name for name in neighbours):
+                yield Finding("missing-library", f"cuDNN's {part} file is missing", _REINSTALL)
+
+
+def _fit(install: Install, machine: Machine) -> Iterator[Finding]:
+    if install.facts.cuda_build is False and machine.gpus:
+        yield Finding(
+            "fallback",
+            f"{install.facts.version} is a CPU-only build, on a machine with a GPU",
+            "install a CUDA build (`tox -e tensorflow,torch`)",
+        )
+    built = release(install.cuda_version)[:2]
+    if built and machine.cuda:
+        offered = (machine.cuda // 1000, machine.cuda % 1000 // 10)
+        # From CUDA 11 on, any driver of the same major version will do.
+        if offered < (built if built[0] < 11 else built[:1]):
+            yield Finding(
+                "driver-mismatch",
+                f"built for CUDA {install.cuda_version}, but driver {machine.driver} "
+                f"runs CUDA {offered[0]}.{offered[1]} at most",
+                "update the driver, or install a build for an older CUDA",
+            )
+    if install.facts.cuda_build and machine.usable and not install.facts.architectures:
+        yield Finding(
+            "unsupported-gpu",
+            "this build does not say which GPUs it has code for, so that was not checked",
+            "run the smoke matrix to see",
+            "warning",
+        )
+    for gpu in machine.usable:
+        if not gpu.capability:
+            continue
+        card = f"{gpu.name} (compute capability {gpu.capability[0]}.{gpu.capability[1]})"
+        architectures = install.facts.architectures
+        if architectures and not has_code_for(architectures, gpu.capability):
+            yield Finding(
+                "unsupported-gpu",
+                f"no code for {card}; the build has {', '.join(architectures)}",
+                causes()["unsupported-gpu"].advice,
+            )
+        if gpu.capability < (7, 5) and release(install.cudnn_version) >= (9, 11):
+            yield Finding(
+                "unsupported-gpu",
+                f"cuDNN {install.cudnn_version} cannot run on {card}: "
+                "9.11 dropped the cards below 7.5 (source: pytorch issue 162574)",
+                "install cuDNN 9.10 or older, such as nvidia-cudnn-cu12==9.10.2.21",
+            )
+
+
+def has_code_for(architectures: list[str], capability: tuple[int, int]) -> bool:
+    """Machine code (sm_) runs on later minor versions, and PTX (compute_) on anything later."""
+    for architecture in architectures:
+        built = divmod(int(re.sub(r"\D", "", architecture) or 0), 10)
+        if built <= capability and (built[0] == capability[0] or not architecture.startswith("sm")):
+            return True
+    return False
+
+
+def _kernel_module_version() -> str | None:
+    text = _KERNEL_MODULE.read_text() if _KERNEL_MODULE.is_file() else ""
+    match = re.search(r"NVRM version:.*?\s(\d+\.\d+(?:\.\d+)?)\s", text)
+    return match[1] if match else None

@@ -1,0 +1,70 @@
+"""What is installed in an environment, found out in a child process."""
+
+import os
+from dataclasses import dataclass
+
+from repro.diagnosis.endings import name_ending
+from repro.errors import InputError
+from repro.isolation.asking import ask
+from repro.shipped import WORKER
+from repro.stacks.environment import Environment
+from repro.worker.protocol import Surveyed
+
+_PATIENCE = 300.0
+# The framework's own package, and its variants, such as tensorflow-cpu.
+_VARIANTS = ["", "-cpu", "-gpu", "-intel"]
+
+
+@dataclass(frozen=True)
+class Install:
+    environment: Environment
+    facts: Surveyed  # as far as the survey got
+    failure: str | None = None  # how it ended, if not well
+    output: bytes = b""
+
+    @property
+    def framework_version(self) -> str | None:
+        names = [self.environment.framework + variant for variant in _VARIANTS]
+        return next(filter(None, map(self.facts.packages.get, names)), self.facts.version)
+
+    @property
+    def cuda_version(self) -> str | None:
+        facts = self.facts
+        runtimes = [
+            v for name, v in facts.packages.items() if name.startswith("nvidia-cuda-runtime")
+        ]
+        if facts.cuda or not facts.cuda_build or len(runtimes) != 1:
+            return facts.cuda
+        return ".".join(runtimes[0].split(".")[:2])
+
+    @property
+    def cudnn_version(self) -> str | None:
+        if not (number := self.facts.cudnn_number):
+            return None
+        major, rest = divmod(number, 10_000 if number >= 90_000 else 1000)
+        return f"{major}.{rest // 100}.{rest % 100}"
+
+    @property
+    def absence(self) -> str | None:
+        if self.facts.installed:
+            return None
+        return f"{self.environment.framework} is not installed in {self.environment.interpreter}"
+
+    def require(self) -> None:
+        """For a framework that was asked for by name."""
+        if self.absence:
+            option = f"--python {self.environment.framework}=PATH"
+            raise InputError(f"{self.absence}; install it, or give {option}")
+
+
+def survey(environment: Environment, *, deep: bool) -> Install:
+    """`deep` imports the framework and loads its cuDNN. Neither way touches a GPU."""
+    depth = "deep" if deep else "light"
+    command = [environment.interpreter, str(WORKER), "survey", environment.framework, depth]
+    variables = {**os.environ, **dict(environment.variables), "CUDA_VISIBLE_DEVICES": "-1"}
+    reply = ask(Surveyed, command, variables, _PATIENCE)
+    facts, code = reply.answer or Surveyed(), reply.ending.code
+    if code == 0 and facts.finished:
+        return Install(environment, facts)
+    failure = "no answer" if code is None else name_ending(code)
+    return Install(environment, facts, failure, reply.output)

@@ -1,0 +1,49 @@
+"""The stack that a case runs on here."""
+
+import platform
+
+from msgspec.structs import replace
+
+from repro.cases.case import Case
+from repro.gpu.devices import machine
+from repro.gpu.messages import Gpu
+from repro.records import Stack
+from repro.stacks.environment import Environment, Environments
+from repro.stacks.install import Install, survey
+from repro.worker.frameworks import TRAITS
+
+
+class Stacks:
+    """Surveys each environment once."""
+
+    def __init__(self, environments: Environments, host: str | None = None) -> None:
+        self._environments, self._host = environments, host or platform.node()
+        self._surveyed: dict[tuple[Environment, bool], Install] = {}
+
+    def install(self, case: Case) -> Install | None:
+        if not (environment := self._environments.of(case)):
+            return None
+        key = environment, case.tier == "gpu"
+        if key not in self._surveyed:
+            self._surveyed[key] = survey(environment, deep=case.tier == "gpu")
+        return self._surveyed[key]
+
+    def stack(self, case: Case, gpu: Gpu | None) -> Stack:
+        stack = Stack(
+            host=self._host,
+            python=platform.python_version(),
+            os=f"{platform.system()} {platform.release()}",
+        )
+        if gpu:
+            stack = replace(stack, gpu_uuid=gpu.uuid, gpu=gpu.name, driver=machine().driver)
+        if not (install := self.install(case)):
+            return stack
+        framework, version = install.environment.framework, install.framework_version
+        return replace(
+            stack,
+            cuda=install.cuda_version,
+            cudnn=install.cudnn_version,
+            framework=version and f"{framework} {version}",
+            keras=install.facts.packages.get("keras") if TRAITS[framework].uses_keras else None,
+            python=install.facts.python,
+        )

@@ -1,0 +1,83 @@
+"""Read a run's folder."""
+
+import contextlib
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+
+from repro.cases.case import Case
+from repro.errors import InputError, refuse_newer
+from repro.isolation.progress import Told
+from repro.judge.judge import judge
+from repro.judge.observed import CutOff, Lost, Observed
+from repro.records import JOURNAL_VERSION, Attempt, Checkpoint, Opened, Record
+
+JOURNAL = "journal.jsonl"
+_DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+NO_END = Lost("no end was recorded: pytest or the machine died, or it is still running")
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def require_version(path: Path, data: bytes, newest: int) -> None:
+    refuse_newer(path, msgspec.json.decode(data, type=_Versioned).version, newest)
+
+
+def read_header(folder: Path) -> Opened | None:
+    """None if the run died before its first line was whole."""
+    path = folder / JOURNAL
+    try:
+        with path.open("rb") as journal:
+            line = journal.readline()
+        if not line.endswith(b"\n"):
+            return None
+        require_version(path, line, JOURNAL_VERSION)
+        return msgspec.json.decode(line, type=Opened)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{path}: line 1 is damaged: {error}") from None
+
+
+def read_records(folder: Path) -> tuple[list[Record], int]:
+    """The records, and how many bytes they take. Only the last line may be torn."""
+    records, intact = [], 0
+    with (folder / JOURNAL).open("rb", buffering=2**18) as journal:
+        for number, line in enumerate(journal, 1):
+            if not line.endswith(b"\n"):
+                break
+            try:
+                if line.strip():
+                    records.append(_decode(line))
+            except ValueError as error:
+                if journal.read().strip():
+                    raise InputError(f"{journal.name}: line {number} is damaged: {error}") from None
+                break
+            intact += len(line)
+    return records, intact
+
+
+def _decode(line: bytes) -> Record:
+    return (_decode_plan if line.startswith(b'{"type":"planned"') else _DECODER.decode)(line)
+
+
+# Night after night plans the same cases, and validating them again would dominate a history.
+_decode_plan = lru_cache(maxsize=8)(_DECODER.decode)
+
+
+def checkpoint_path(folder: Path, attempt: Attempt) -> Path:
+    return (folder / str(attempt.log)).with_suffix(".checkpoint")
+
+
+def unsupervised(folder: Path, started: Attempt, case: Case, end: CutOff | Lost) -> Attempt:
+    """An attempt whose supervisor never ended it, judged by what it left on disk."""
+    state, output = Checkpoint(), b""
+    with contextlib.suppress(OSError, ValueError):
+        state = msgspec.json.decode(checkpoint_path(folder, started).read_bytes(), type=Checkpoint)
+    with contextlib.suppress(OSError):
+        output = (folder / str(started.log)).read_bytes()
+    told = Told(steps=state.steps, phase=state.phase)
+    return judge(started, case, Observed(end, told, output, seconds=state.seconds))

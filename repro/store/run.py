@@ -1,0 +1,114 @@
+"""A run as it is read back: what was planned, against what was recorded."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from repro import records
+from repro.cases.case import Case
+from repro.records import Attempt, Finding, Opened, case_key
+from repro.store.reader import NO_END, read_records, unsupervised
+
+
+@dataclass
+class Run:
+    folders: list[Path]  # several for a sharded run
+    header: Opened
+    cases: dict[str, Case] = field(default_factory=dict)
+    attempts: list[Attempt] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    unselected: int = 0  # how many cases pytest deselected
+    retired_a_gpu: bool = False
+
+    @property
+    def name(self) -> str:
+        more = len(self.folders) - 1
+        return self.folders[0].name + (f" (+{more} shards)" if more else "")
+
+    def by_key(self) -> dict[str, list[Attempt]]:
+        grouped = defaultdict(list)
+        for attempt in self.attempts:
+            grouped[attempt.key].append(attempt)
+        return dict(grouped)
+
+
+def is_finished(attempts: Sequence[Attempt], header: Opened) -> bool:
+    """Whether a case needs no more attempts. One that killed the machine is not tried again."""
+    needed = 1 if header.budget else header.repeat
+    return sum(attempt.ran for attempt in attempts) >= needed or any(
+        attempt.outcome == "lost" or (attempt.excuse and not attempt.ran) for attempt in attempts
+    )
+
+
+def load_run(folders: Sequence[Path]) -> Run:
+    run, *others = shards = [load_shard(folder) for folder in folders]
+    for shard in others:
+        run.folders += shard.folders
+        run.cases |= shard.cases
+        run.attempts += shard.attempts
+        run.findings += [finding for finding in shard.findings if finding not in run.findings]
+        run.notes += [note for note in shard.notes if note not in run.notes]
+        run.problems += shard.problems
+        run.unselected += shard.unselected
+        run.retired_a_gpu |= shard.retired_a_gpu
+    count = run.header.shard[1] if run.header.shard else 0
+    present = {shard.header.shard for shard in shards}
+    if missing := [f"{i}/{count}" for i in range(1, count + 1) if (i, count) not in present]:
+        run.problems.append(f"missing from the results: shard {', '.join(missing)}")
+    return run
+
+
+def load_shard(folder: Path) -> Run:
+    """One folder by itself, whether or not there are other shards."""
+    header, *journal = read_records(folder)[0]
+    assert isinstance(header, Opened)
+    run = Run([folder], header)
+    attempts: dict[str, Attempt] = {}
+    unended: set[str] = set()
+    planned: dict[tuple[str, str], None] = {}
+    stopped = unfinished = "it did not finish: pytest or the machine died, or it is still going"
+    for record in journal:
+        match record:
+            case records.Started(attempt):
+                attempts[attempt.id] = attempt
+                unended.add(attempt.id)
+            case records.Ended(attempt):
+                attempts[attempt.id] = attempt
+                unended.discard(attempt.id)
+            case records.Planned(cases, hosts):
+                run.cases |= {case.id: case for case in cases}
+                run.unselected = max(0, header.case_count - len(run.cases))
+                planned |= {(case.id, host): None for case in cases for host in hosts or [""]}
+            case records.Finding() if record not in run.findings:
+                run.findings.append(record)
+            case records.Note(message) if message not in run.notes:
+                run.notes.append(message)
+            case records.Problem(message, gpu_uuid):
+                run.problems.append(message)
+                run.retired_a_gpu |= gpu_uuid is not None
+            case records.Resumed():  # what was cut off or never started is tried again
+                attempts = {id: each for id, each in attempts.items() if each.ran or each.excuse}
+                stopped = unfinished
+            case records.Closed():
+                stopped = record.stopped or ""
+    for attempt in attempts.values():
+        if attempt.id in unended:
+            attempt = unsupervised(folder, attempt, run.cases[attempt.case], NO_END)
+        run.attempts.append(replace(attempt, log=attempt.log and f"{folder}/{attempt.log}"))
+    if stopped:
+        run.problems.append(f"the run stopped early: {stopped}")
+    recorded = run.by_key()
+    for case_id, host in planned:
+        own = recorded.get(case_key(case_id, host), [])
+        if not is_finished(own, header) and all(attempt.ran for attempt in own):
+            reason = f"the run ended after {len(own)} of its {header.repeat} attempts"
+            reason = reason if own else "the run ended before it started"
+            run.attempts.append(
+                Attempt(id="", case=case_id, host=host or None, outcome="not-run", reason=reason)
+            )
+    return run

@@ -1,0 +1,1 @@
+"""Models in Keras 2 or 3 on TensorFlow. Only traits.py may be imported without it."""

@@ -1,0 +1,12 @@
+"""The framework as interface.Backend describes it."""
+
+from .check import SeededLayer
+from .device import allow_tf32, configure
+from .train import Trainer
+
+__all__ = ["LAZY_IMPORTS", "SeededLayer", "Trainer", "allow_tf32", "configure"]
+
+LAZY_IMPORTS = [
+    f"tensorflow.python.data.ops.{name}_op"
+    for name in ("flat_map", "from_generator", "from_tensors", "prefetch")
+]

@@ -1,0 +1,1 @@
+"""Models in plain `torch.nn`. Only traits.py may be imported without torch."""

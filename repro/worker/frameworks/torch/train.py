@@ -1,0 +1,91 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from .device import Device, to_numpy
+from .model import Network, build_optimizer, loss_function
+from .proof import CudnnTrace
+
+if TYPE_CHECKING:
+    from ...protocol import Job
+    from ...training.data import Batches
+    from ...training.reporter import Reporter
+    from ..interface import Array
+
+
+class Trainer:
+    def __init__(self, job: Job, batches: Batches, reporter: Reporter) -> None:
+        self._job, self._batches, self._reporter = job, batches, reporter
+        self._device = device = Device(job)
+        self.network = Network(job.model).to(device.name, device.dtype)
+        self._loss_function = loss_function(job.model)
+        self.optimizer = build_optimizer(job.model, self.network.parameters())
+        if device.dtype == torch.float16:
+            self.optimizer.param_groups[0]["eps"] = 1e-3  # 1e-7 rounds away in float16
+        self._scaler = torch.cuda.amp.GradScaler() if device.autocasts else None
+
+    def run_epoch(self, steps: range) -> None:
+        # The sum stays on the device: it keeps any NaN, and adding to it waits for nothing.
+        self._total, self._count = torch.zeros((), device=self._device.name), 0
+        for step in steps:
+            self.optimizer.zero_grad()
+            loss = self._loss(step)
+            if step == 0:
+                trace = CudnnTrace(loss, len(self._job.model.recurrent))
+            self._descend(loss)
+            self._total += loss.detach()
+            self._count += 1
+            if step == 0:
+                self.synchronize()
+                self._reporter.proved(trace.proof(), loss.item())
+            self._reporter.step(loss.item() if self._job.read_loss else None)
+        self._validate()
+
+    def _loss(self, step: int) -> Any:
+        x, y = self._batches[step]
+        lengths = None
+        if self._job.mask != "none":
+            lengths = torch.from_numpy((np.atleast_3d(x) != 0).any(2).sum(1))
+        with self._device.scope():
+            output = self.network(self._device.tensor(x), lengths)
+        return self._loss_function(output.float(), self._device.tensor(y).float())
+
+    def _descend(self, loss: Any) -> None:
+        if self._scaler is None:
+            loss.backward()
+            self.optimizer.step()
+        else:
+            self._scaler.scale(loss).backward()
+            self._scaler.step(self.optimizer)
+            self._scaler.update()
+
+    def _validate(self) -> None:
+        self.network.eval()
+        with torch.no_grad():
+            for step in range(self._job.model.validation_steps):
+                self._reporter.validated(self._loss(step).item())
+        self.network.train()
+
+    def mean_loss(self) -> float:
+        return float(self._total) / self._count
+
+    def weights(self) -> list[Array]:
+        recurrent = [each for each in self.network.layers if isinstance(each, nn.RNNBase)]
+        chosen = [*(layer.weight_ih_l0 for layer in recurrent), self.network.layers[-1][0].bias]
+        return [to_numpy(weight).copy() for weight in chosen]
+
+    def loss_scale(self) -> float:
+        return float(self._scaler.get_scale()) if self._scaler else 1.0
+
+    def synchronize(self) -> None:
+        if self._device.name == "cuda":
+            torch.cuda.synchronize()
+
+    def device_bytes(self) -> int | None:
+        return int(torch.cuda.memory_allocated()) if self._device.name == "cuda" else None

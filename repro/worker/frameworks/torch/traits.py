@@ -1,0 +1,11 @@
+from ..traits import Traits
+
+TORCH = Traits(
+    lacks={
+        "memory growth": "torch has no memory growth setting",
+        "empty row": "torch cannot pack an empty sequence",
+        "relu with gates": "torch has no relu LSTM or GRU",
+    },
+    workspace=(5, 14),
+    copies_in_backward=True,
+)

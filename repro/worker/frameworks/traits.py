@@ -1,0 +1,20 @@
+"""What the host needs to know of a framework, as data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Traits:
+    # Both are by feature, as cases/support.py names them, with the reason as users read it.
+    lacks: dict[str, str]
+    lacks_in_cudnn: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)  # that its workers need
+    uses_keras: bool = False
+    # In units of one direction's output, for a layer with one direction and with two.
+    workspace: tuple[int, int] = (0, 0)
+    copies_in_backward: bool = False  # of a layer's input and of its output's gradient
+    # MiB of a card that it leaves unused, from each compute capability on; and under 2 GiB.
+    held_back: dict[int, int] = field(default_factory=lambda: {0: 0})
+    held_back_of_small_cards: int = 0

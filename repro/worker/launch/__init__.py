@@ -1,0 +1,1 @@
+"""Start a process, preload a framework, fork, and leave nothing behind."""

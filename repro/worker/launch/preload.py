@@ -1,0 +1,70 @@
+"""The preloaded parent: imports a framework once, then forks a keeper and a worker on request.
+
+Its standard input is a socket. A request is one message: the order, with three file descriptors.
+"""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import ctypes
+import gc
+import importlib
+import os
+import signal
+import socket
+import sys
+
+from .. import attempt
+from ..frameworks import load_backend
+from ..protocol import CHANNEL_VARIABLE
+from . import keeper
+
+
+def main(framework: str, core_dumps: str) -> None:
+    keeper.die_with_parent()
+    requests = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for name in ["numpy.random", *load_backend(framework).LAZY_IMPORTS]:
+        with contextlib.suppress(ImportError):  # old releases lack some
+            importlib.import_module(name)
+    gc.freeze()  # or each child's collector would touch, and so copy, every page
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # keepers report for themselves
+    sys.stdout.flush()
+    requests.send(b"ready")
+    while True:
+        order, ancillary, _, _ = requests.recvmsg(2**18, socket.CMSG_SPACE(3 * 4))
+        if not order:
+            os._exit(0)
+        descriptors = control, events, output = array.array("i", ancillary[0][2])
+        hazard = _fork_hazard()
+        if not hazard and os.fork() == 0:
+            break
+        requests.send((hazard or "forked").encode())
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+    requests.close()
+    os.setsid()
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    os.environ[CHANNEL_VARIABLE] = str(events)
+    keeper.fork_kept(control, core_dumps == "1")
+    attempt.main(order.decode())
+
+
+def _fork_hazard() -> str | None:
+    """Why a child of this process could not be trusted."""
+    with contextlib.suppress(OSError, AttributeError):
+        cuda = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+        # Until cuInit, every driver call answers 3, CUDA_ERROR_NOT_INITIALIZED.
+        if cuda.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != 3:
+            return "importing the framework initialised CUDA"
+    if len(os.listdir("/proc/self/task")) > 1:
+        # NumPy's BLAS ends its threads at a fork. Any that remain come from computing.
+        if os.fork() == 0:
+            os._exit(0)
+        if len(os.listdir("/proc/self/task")) > 1:
+            return "importing the framework started threads"
+    return None

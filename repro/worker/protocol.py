@@ -1,0 +1,229 @@
+"""All that the host and a worker say to each other: a job one way, and events the other.
+
+These are plain dataclasses, so that Python 3.7 can use them with nothing installed. The host
+validates every event against them.
+"""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+if sys.version_info >= (3, 8):  # older workers never evaluate annotations
+    from typing import Literal
+
+    Tier = Literal["gpu", "cpu"]
+    Phase = Literal["startup", "training", "check", "exit"]
+    EarlyOutcome = Literal["error", "wrong-result", "fallback", "not-run"]
+
+# Holds the number of the pipe that takes the events.
+CHANNEL_VARIABLE = "REPRO_CHANNEL"
+GATES = {"lstm": 4, "gru": 3, "rnn": 1}
+
+
+@dataclass(frozen=True)
+class Layer:
+    type: str  # "embedding", "dropout", "dense", or a cell of GATES
+    units: int = 0
+    activation: str = "linear"
+    bidirectional: bool = False
+    num_layers: int = 1
+    dropout: float = 0.0  # between the layers of a fused stack
+    rate: float = 0.0  # of a dropout layer
+    vocabulary: int = 0
+    size: int = 0  # of an embedding
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.type in GATES
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.bidirectional else 1
+
+    @property
+    def states(self) -> int:
+        """An LSTM has a hidden and a cell state."""
+        return 2 if self.type == "lstm" else 1
+
+
+@dataclass(frozen=True)
+class Model:
+    layers: tuple[Layer, ...]
+    batch_size: int
+    seq_length: int
+    steps: int
+    loss: str
+    optimizer: str
+    learning_rate: float
+    features: int | None = None  # None if the first layer is an embedding
+    lengths: tuple[int, ...] = ()  # one a step, in a cycle
+    accuracy: bool = False
+    steps_per_epoch: int | None = None
+    validation_steps: int = 0
+
+    @property
+    def recurrent(self) -> list[Layer]:
+        return [layer for layer in self.layers if layer.is_recurrent]
+
+    @property
+    def has_logits(self) -> bool:
+        return self.layers[-1].activation == "linear"
+
+    def layers_with_inputs(self) -> list[tuple[Layer, int]]:
+        """Each layer with the width of its input."""
+        width, result = self.features or 0, []
+        for layer in self.layers:
+            result.append((layer, width))
+            width = layer.size or layer.units * layer.directions or width
+        return result
+
+
+@dataclass(frozen=True)
+class Job:
+    framework: str
+    tier: Tier
+    model: Model
+    precision: str
+    seed: int = 0
+    cudnn: bool = True
+    mask: str = "none"
+    read_loss: bool = True
+    memory_limit_gib: float | None = None
+    memory_fraction: float | None = None
+    memory_growth: bool = False
+    check: bool = True
+    check_repeats: int = 2
+
+    def memory_limit(self, card_bytes: int) -> int | None:
+        """In bytes. A card that is smaller than the limit is its own limit."""
+        if self.memory_fraction:
+            return int(self.memory_fraction * card_bytes)
+        limit = int((self.memory_limit_gib or 0) * 2**30)
+        return limit if 0 < limit < card_bytes else None
+
+
+@dataclass(frozen=True)
+class Order:
+    """A job, and the seconds that one attempt has for it."""
+
+    job: Job
+    patience: dict[str, float]  # the supervisor's "startup", "stall" and "check" limits
+    stop_after: float | None = None  # however far it has got
+
+    @classmethod
+    def from_builtins(cls, order: dict[str, Any]) -> Order:
+        job, model = order["job"], order["job"]["model"]
+        layers = tuple(Layer(**layer) for layer in model["layers"])
+        model = Model(**{**model, "layers": layers, "lengths": tuple(model["lengths"])})
+        return cls(**{**order, "job": Job(**{**job, "model": model})})
+
+
+@dataclass(frozen=True)
+class Proof:
+    """Where a pass ran, and how many of its recurrent calls went through cuDNN."""
+
+    device: Tier
+    calls: int
+    forward: int
+    backward: int
+
+    def doubt(self, tier: str, cudnn: bool) -> str | None:
+        """Why this does not show the device and the path that were asked for."""
+        if self.device != tier:
+            return f"it ran on the {self.device.upper()}, not the {tier.upper()}"
+        if tier == "cpu" or not cudnn:
+            used = self.forward or self.backward
+            return "cuDNN was not asked for, yet the proof says that it ran" if used else None
+        if min(self.forward, self.backward) < max(self.calls, 1):
+            return (
+                f"of {self.calls} recurrent calls, {self.forward} went through cuDNN forward "
+                f"and {self.backward} backward"
+            )
+        return None
+
+
+class Stop(Exception):
+    """Raised in a worker to end the attempt with this outcome."""
+
+    def __init__(self, outcome: EarlyOutcome, reason: str) -> None:
+        super().__init__(f"{outcome}: {reason}")
+        self.outcome, self.reason = outcome, reason
+
+
+class Event:
+    """On the channel, one line: the class's name, a space, and its fields as JSON."""
+
+
+@dataclass(frozen=True)
+class Entered(Event):
+    phase: Phase
+
+
+@dataclass(frozen=True)
+class Alive(Event):
+    """Progress that is not a training step."""
+
+
+@dataclass(frozen=True)
+class Stepped(Event):
+    step: int
+
+
+@dataclass(frozen=True)
+class Sampled(Event):
+    step: int
+    seconds: float
+    host_bytes: int | None
+    device_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Proved(Event):
+    proof: Proof
+    first_loss: float
+
+
+@dataclass(frozen=True)
+class Trained(Event):
+    last_loss: float
+
+
+@dataclass(frozen=True)
+class Checked(Event):
+    errors: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Stopped(Event):
+    outcome: EarlyOutcome
+    reason: str
+    phase: Phase
+
+
+@dataclass(frozen=True)
+class Finished(Event):
+    pass
+
+
+@dataclass
+class Surveyed(Event):
+    """What is installed in an interpreter. Sent anew as it grows, since loading may abort."""
+
+    python: str | None = None
+    installed: bool = True  # an interpreter that cannot say is broken, which must not be a skip
+    packages: dict[str, str] = field(default_factory=dict)
+    wheel_folder: str | None = None
+    version: str | None = None
+    cuda_build: bool | None = None
+    cuda: str | None = None
+    architectures: list[str] = field(default_factory=list)
+    cudnn_number: int | None = None
+    cudnn_error: str | None = None
+    cudnn_off_path: bool = False  # the wheel is there, but the framework does not find it
+    cudnn_files: list[str] = field(default_factory=list)
+    cudnn_neighbours: list[str] | None = None
+    cudnn_statuses: dict[str, int] = field(default_factory=dict)
+    loading: str | None = None  # a part of cuDNN
+    finished: bool = False

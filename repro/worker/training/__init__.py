@@ -1,0 +1,1 @@
+"""Training, as far as it is the same in every framework."""

@@ -1,0 +1,68 @@
+"""Seeded synthetic batches. A few are made up front and reused, so the GPU never waits."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from ..frameworks.interface import Array
+    from ..protocol import Job, Model
+
+_POOL_BATCHES = 8
+_POOL_VALUES = 2**25
+
+
+class Batches:
+    def __init__(self, job: Job) -> None:
+        model = job.model
+        # Unlike Generator, RandomState gives the same numbers in every NumPy release.
+        random = np.random.RandomState(job.seed)
+        self._pool = [_batch(job, random) for _ in range(_pool_size(model))]
+        self._lengths = model.lengths or [model.seq_length]
+
+    def __getitem__(self, step: int) -> tuple[Array, Array]:
+        x, y = self._pool[step % len(self._pool)]
+        return np.ascontiguousarray(x[:, : self._lengths[step % len(self._lengths)]]), y
+
+
+def _pool_size(model: Model) -> int:
+    values = model.batch_size * model.seq_length * (model.features or 1)
+    return max(1, min(_POOL_BATCHES, _POOL_VALUES // values))
+
+
+def _is_padded(job: Job) -> bool:
+    """Tokens of changing length are padded whether or not the model masks them."""
+    model = job.model
+    return job.mask != "none" or bool(model.lengths and not model.features)
+
+
+def row_lengths(job: Job, random: np.random.RandomState) -> Array:
+    model = job.model
+    lengths = random.randint(1, model.seq_length + 1, model.batch_size)
+    lengths[0] = model.seq_length
+    if job.mask == "empty-row":
+        lengths[-1] = 0
+    return lengths
+
+
+def _batch(job: Job, random: np.random.RandomState) -> tuple[Array, Array]:
+    model = job.model
+    rows, length = model.batch_size, model.seq_length
+    x: Array
+    y: Array
+    if model.features:
+        x = random.standard_normal((rows, length, model.features)).astype("float32")
+    else:
+        x = random.randint(1, model.layers[0].vocabulary, (rows, length)).astype("int64")
+    if _is_padded(job):
+        x[np.arange(length) >= row_lengths(job, random)[:, None]] = 0
+    outputs = model.layers[-1].units
+    if model.loss == "mse":
+        y = random.rand(rows, outputs)
+    elif model.loss == "binary-crossentropy":
+        y = random.randint(0, 2, (rows, outputs))
+    else:
+        y = random.randint(0, outputs, (rows, 1)) == np.arange(outputs)
+    return x, y.astype("float32")

@@ -1,0 +1,33 @@
+"""Train a job in any framework."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from .data import Batches
+from .life import Life
+from .reporter import OutOfTime
+
+if TYPE_CHECKING:
+    from ..frameworks.interface import Backend
+    from ..protocol import Job
+    from .reporter import Reporter
+
+
+def train(backend: Backend, job: Job, reporter: Reporter) -> None:
+    trainer, model = backend.Trainer(job, Batches(job), reporter), job.model
+    reporter.device_bytes = trainer.device_bytes
+    life = Life(model, trainer)
+    reporter.enter("training")
+    epoch = model.steps_per_epoch or model.steps
+    with contextlib.suppress(OutOfTime):
+        for first in range(0, model.steps, epoch):
+            trainer.run_epoch(range(first, min(first + epoch, model.steps)))
+            reporter.require_possible(trainer.mean_loss())
+    # Launches are asynchronous: a fault may only surface once the device is waited for.
+    loss = trainer.mean_loss()
+    reporter.require_possible(loss)
+    trainer.synchronize()
+    reporter.trained(loss)
+    life.require()

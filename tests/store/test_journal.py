@@ -1,0 +1,72 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from repro.analysis.verdict import verdict
+from repro.cases.matrix import load_matrix
+from repro.store.finding import load_latest
+from tests.support.jobs import case
+from tests.support.runs import CRASH, attempt, write_run
+
+SOAK = case(model="stacked", framework="torch", steps=81_000, tier="gpu")
+VERSION_1 = Path(__file__).with_name("version-1")
+
+
+def test_an_empty_journal_does_not_leave_the_last_pass_as_the_latest(project):
+    for _ in range(2):
+        last = write_run(project.folder / "results", [SOAK], [attempt(SOAK.id)])
+    (last / "journal.jsonl").write_bytes(b"")
+    project.repro("report", "results", code=4)
+    assert "the latest run recorded nothing" in project.stderr
+
+
+def test_pruning_keeps_every_record(project):
+    runs = [
+        write_run(project.folder / "results", [SOAK], [attempt(SOAK.id, **CRASH)]) for _ in "abc"
+    ]
+    before = project.attempts(runs[0])
+    assert "deleted 2 logs" in project.repro("prune", "results", "--keep=1")
+    assert [len(list(run.glob("logs/*"))) for run in runs] == [0, 0, 1]
+    assert project.attempts(runs[0]) == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text.replace('"planned"', '"plan'), "line 2 is damaged"),
+        (lambda text: text.replace('"version":1', '"version":2'), "needs a newer"),
+    ],
+)
+def test_a_journal_that_cannot_be_trusted_is_refused(project, damage, message):
+    journal = write_run(project.folder / "results", [SOAK], [attempt(SOAK.id)]) / "journal.jsonl"
+    journal.write_text(damage(journal.read_text()))
+    project.repro("report", "results", code=4)
+    assert message in project.stderr
+
+
+def test_no_prefix_of_a_journal_reads_as_a_pass(tmp_path):
+    journal = write_run(tmp_path, [SOAK], [attempt(SOAK.id)]) / "journal.jsonl"
+    whole = journal.read_bytes()
+    assert verdict(load_latest(tmp_path)).exit_code == 0
+    for length in range(whole.index(b"\n") + 1, len(whole), 13):
+        journal.write_bytes(whole[:length] + b"\0" * 5)
+        assert verdict(load_latest(tmp_path)).exit_code == 1
+
+
+def test_what_format_version_1_stored_still_opens(project):
+    shutil.copytree(VERSION_1, project.folder, dirs_exist_ok=True)
+    passed, crashed = project.attempts()
+    assert (passed["outcome"], passed["proof"]["device"], passed["steps"]) == ("passed", "cpu", 5)
+    assert (crashed["outcome"], crashed["ending"], crashed["steps"]) == ("crashed", "SIGABRT", 3)
+    assert project.json("bisect", "status")["versions"][2]["failed"] == 1
+
+
+def test_a_version_1_shrink_resumes_with_its_own_attempts(project):
+    shutil.copytree(VERSION_1, project.folder, dirs_exist_ok=True)
+    (before,) = load_matrix(str(project.folder / "shrink/smallest.toml"), ["cpu"])
+    result = project.json(
+        "shrink", "rmsprop-120-torch-b1-u1-t2-s1-cpu", "--matrix=shrink/matrix.toml"
+    )
+    assert (result["finished"], result["attempts"]) == (True, 6)
+    assert load_matrix(str(project.folder / "shrink/smallest.toml"), ["cpu"]) == [before]
