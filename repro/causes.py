@@ -5,14 +5,14 @@ from pathlib import Path
 
 import msgspec
 
-from repro.vocabulary import Cause, Outcome
+from repro.vocabulary import Cause, Outcome, Tier
 
 
 class CauseFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     meaning: str
     advice: str
     outcome: Outcome = "error"
-    fatal: bool = False
+    fatal_on: tuple[Tier, ...] = ()
     raises_xids: bool = False
 
 
@@ -21,3 +21,7 @@ def causes() -> dict[Cause, CauseFacts]:
     """Root causes first."""
     data = Path(__file__).with_name("causes.toml").read_bytes()
     return msgspec.toml.decode(data, type=dict[Cause, CauseFacts])
+
+
+def fatal_causes(tier: Tier) -> frozenset[Cause]:
+    return frozenset(cause for cause, facts in causes().items() if tier in facts.fatal_on)

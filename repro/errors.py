@@ -30,7 +30,8 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
     words = sorted(set(valid))
     if not words:
         return "there are none"
-    nearest = get_close_matches(wrong.lower(), words, n=1, cutoff=0)[0]
+    by_lower = {word.lower(): word for word in words}
+    nearest = by_lower[get_close_matches(wrong.lower(), by_lower, n=1, cutoff=0)[0]]
     others = f" (one of: {', '.join(words)})" if 1 < len(words) <= 8 else ""
     return f"did you mean {nearest!r}?{others}"
 

@@ -6,8 +6,10 @@ import msgspec
 from msgspec.structs import force_setattr, replace
 
 from repro.cases.case import Case
+from repro.endings import Limit
 from repro.vocabulary import Cause, Outcome, Phase, Signature
-from repro.worker.protocol import Proof
+from repro.wording import inert
+from repro.worker.protocol import Proof, Stopped
 
 JOURNAL_VERSION = 1
 
@@ -26,6 +28,10 @@ class Stack(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     keras: str | None = None
     python: str | None = None
     os: str | None = None
+    # The first release recorded none of these, and so has None for `variables`.
+    cublas: str | None = None
+    interpreter: str | None = None  # or a command's program
+    variables: tuple[str, ...] | None = None  # those that change behaviour, as NAME=VALUE
 
     @property
     def anywhere(self) -> Self:
@@ -34,9 +40,11 @@ class Stack(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     def __str__(self) -> str:
         labels = {"driver": "driver ", "cuda": "CUDA ", "cudnn": "cuDNN "}
-        labels |= {"keras": "Keras ", "python": "Python "}
-        fields = msgspec.structs.asdict(self.anywhere)
-        return ", ".join(labels.get(key, "") + value for key, value in fields.items() if value)
+        labels |= {"keras": "Keras ", "python": "Python ", "cublas": "cuBLAS "}
+        fields = msgspec.structs.asdict(replace(self.anywhere, interpreter=None, variables=None))
+        parts = [labels.get(key, "") + value for key, value in fields.items() if value]
+        settings = [each for each in self.variables or () if not each.startswith("LD_")]
+        return ", ".join(parts + settings)
 
 
 class GpuReadings(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,6 +60,15 @@ class GpuReadings(msgspec.Struct, frozen=True, kw_only=True):
     excused_xids: list[int] = []
     xid_sources: list[str] = []
     lost: str | None = None
+
+    @property
+    def trouble(self) -> str | None:
+        """What fails any attempt that had the card."""
+        if self.xids:
+            return f"the driver reported Xid {', '.join(map(str, self.xids))} on its GPU"
+        if self.lost:
+            return f"NVML says: {self.lost}"
+        return "its GPU had an uncorrectable ECC error" if self.ecc_uncorrected else None
 
 
 class Sample(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -133,6 +150,7 @@ class Opened(msgspec.Struct, frozen=True, kw_only=True, tag="opened"):
     shard: tuple[int, int] | None = None
     label: str | None = None
     case_count: int = 0  # of this shard, before pytest's own selection
+    left_out: int = 0  # of the matrix, by --case or --framework
 
 
 class Planned(msgspec.Struct, frozen=True, tag="planned"):
@@ -158,7 +176,7 @@ class Finding(msgspec.Struct, frozen=True, tag="finding"):
         return replace(self, message=f"{subject}: {self.message}")
 
     def __str__(self) -> str:
-        return f"{self.severity} ({self.cause}): {self.message}\n    fix: {self.fix}"
+        return inert(f"{self.severity} ({self.cause}): {self.message}\n    fix: {self.fix}")
 
 
 class Note(msgspec.Struct, frozen=True, tag="note"):
@@ -184,9 +202,14 @@ class Closed(msgspec.Struct, frozen=True, tag="closed"):
 Record = Opened | Planned | Started | Ended | Finding | Note | Problem | Resumed | Closed
 
 
-class Checkpoint(msgspec.Struct, frozen=True):
+class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
     """A running attempt's last known state, in a small file that is overwritten."""
 
     steps: int = 0
     phase: Phase = "startup"
     seconds: float = 0.0
+    # What an interruption, or the machine's death, must not wipe out.
+    trouble: GpuReadings | None = None
+    stopped: Stopped | None = None
+    exit_code: int | None = None
+    timed_out: tuple[Limit, float, int] | None = None  # the limit, its seconds, the log's length

@@ -39,8 +39,15 @@ def parse_duration(text: str) -> float:
 def labelled(rows: Iterable[tuple[str, str]]) -> str:
     """Labels in a margin. Rows with nothing to say are left out."""
     return "\n".join(
-        f"{label:<10}" + value.replace("\n", "\n" + " " * 10) for label, value in rows if value
+        f"{label:<10}" + inert(value).replace("\n", "\n" + " " * 10)
+        for label, value in rows
+        if value
     )
+
+
+def inert(text: str) -> str:
+    """Break with a backslash what GitHub Actions, Azure or TeamCity would take for a command."""
+    return re.sub(r"#(?=#\w*\[)", r"#\\", re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1:\\", text))
 
 
 def listed(keys: Iterable[str], most: int = 12) -> str:

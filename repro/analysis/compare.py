@@ -2,14 +2,15 @@
 
 import math
 import statistics
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Literal, get_args
 
 import msgspec
 
+from repro.analysis.evidence import known_failures, same_work, stack_differences
 from repro.analysis.rates import exposure
-from repro.records import Attempt, Stack
+from repro.records import Attempt
 from repro.store.run import Run
 from repro.vocabulary import Signature
 from repro.wording import size
@@ -61,6 +62,12 @@ def compare(
 ) -> Comparison:
     """`known` is what each case has shown before, if that is more than `old` alone."""
     cases = compare_attempts(old.by_key(), new.by_key(), known or known_failures([old]))
+    edited = {
+        attempt.key
+        for attempt in new.attempts
+        if not same_work(own := new.cases[attempt.case], old.cases.get(attempt.case, own))
+    }
+    cases = [_of_edited_case(each) if each.case in edited else each for each in cases]
     problems = list(new.problems)
     if not any(attempt.ran for attempt in new.attempts):
         problems.append("nothing ran")
@@ -72,23 +79,10 @@ def compare(
     )
 
 
-def known_failures(runs: Iterable[Run]) -> dict[str, list[Signature]]:
-    known: dict[str, set[Signature]] = defaultdict(set)
-    for run in runs:
-        for attempt in run.attempts:
-            if attempt.failed:
-                known[attempt.key].add(attempt.signature)
-    return {key: list(signatures) for key, signatures in known.items()}
-
-
-def stack_differences(old: Sequence[Stack], new: Sequence[Stack]) -> list[str]:
-    differences = []
-    for field in Stack.__struct_fields__:
-        before, after = ({getattr(s, field) for s in stacks} - {None} for stacks in (old, new))
-        if before != after and field not in ("host", "gpu_uuid"):
-            was, now = (", ".join(sorted(values)) or "none" for values in (before, after))
-            differences.append(f"{field}: {was} -> {now}")
-    return differences
+def _of_edited_case(found: CaseChange) -> CaseChange:
+    """Passes of other work do not show that a failure has gone."""
+    change = "inconclusive" if found.change == "fixed" else found.change
+    return CaseChange(found.case, change, f"{found.detail} (the case itself was changed)".strip())
 
 
 def compare_attempts(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
+from repro.analysis.evidence import can_stand_for, on_stacks, same_work
 from repro.analysis.rates import Exposure, exposure
 from repro.analysis.verdict import STATUSES, conclude, status, verdict
 from repro.errors import InputError, NothingToRunError
@@ -39,7 +40,7 @@ def read_history(run: Run, results: Path | None = None) -> History:
     """Exposure adds up over the same case, doing the same work, on the same stack."""
     history = History()
     wanted = {
-        key: (run.cases[attempts[0].case], {a.stack.anywhere for a in attempts if a.ran})
+        key: (run.cases[attempts[0].case], {a.stack for a in attempts if a.ran})
         for key, attempts in run.by_key().items()
     }
 
@@ -47,8 +48,8 @@ def read_history(run: Run, results: Path | None = None) -> History:
         groups = past.by_key()
         for key in groups.keys() & wanted.keys():
             (case, stacks), then = wanted[key], past.cases[groups[key][0].case]
-            if then == case or then.fingerprint == case.fingerprint:
-                gained = exposure(a for a in groups[key] if a.stack.anywhere in stacks)
+            if same_work(then, case):
+                gained = exposure(on_stacks(groups[key], stacks))
                 history.exposure[key] = history.exposure.get(key, Exposure()) + gained
         history.runs.append(_summary(past, groups))
 
@@ -84,6 +85,8 @@ def last_good(results: Path, new: Run) -> Run:
         with contextlib.suppress(InputError):
             run = load_run(folders)
             names = {Path(each.header.matrix).name.lower() for each in (run, new)}
-            if len(names) == 1 and verdict(run).exit_code == 0:
+            if len(names) == 1 and can_stand_for(run, new) and verdict(run).exit_code == 0:
                 return run
-    raise NothingToRunError(f"{results}: no earlier run of this matrix passed")
+    raise NothingToRunError(
+        f"{results}: no earlier run of this whole matrix passed without a baseline"
+    )

@@ -10,6 +10,8 @@ from repro.wording import counted
 
 CONFIDENCE = 0.95
 ASSUMPTION = "Bounds assume that every step (or attempt) fails independently, with the same chance."
+# These are no mishap of one step among sound ones, so their steps rule nothing out.
+_OF_EVERY_STEP = ("fallback", "leaked", "wrong-result")
 
 
 class Exposure(msgspec.Struct, frozen=True, gc=False):
@@ -37,9 +39,16 @@ class Exposure(msgspec.Struct, frozen=True, gc=False):
         if not self.steps:
             return per_attempt
         per_step = statement(self.step_failures, self.steps, "step")
-        if self.attempts == 1 and not self.attempt_failures:
-            return per_step
-        return f"{per_step}; outside training, {per_attempt}"
+        if not self.failures:
+            return (
+                per_step if self.attempts == 1 else f"{per_step}; outside training, {per_attempt}"
+            )
+        # A bound on the one kind must not read as if the other kind had not struck.
+        failed = f"{self.failures:,} of {counted(self.attempts, 'attempt')} failed"
+        parts = [per_step] if self.step_failures else []
+        if self.attempt_failures:
+            parts.append(f"outside training, {per_attempt}")
+        return "; ".join([failed, *parts])
 
 
 def exposure(attempts: Iterable[Attempt]) -> Exposure:
@@ -47,8 +56,7 @@ def exposure(attempts: Iterable[Attempt]) -> Exposure:
     for attempt in attempts:
         if attempt.ran:
             count += 1
-            # Steps that missed the GPU or cuDNN rule nothing out.
-            trained = attempt.steps if attempt.outcome != "fallback" else 0
+            trained = 0 if attempt.outcome in _OF_EVERY_STEP else attempt.steps
             in_step = attempt.failed and attempt.phase == "training" and trained > 0
             steps += trained + in_step
             step_failures += in_step
@@ -56,24 +64,37 @@ def exposure(attempts: Iterable[Attempt]) -> Exposure:
     return Exposure(steps, step_failures, count, attempt_failures)
 
 
-def upper_bound(failures: int, trials: int) -> float:
+def upper_bound(failures: int, trials: int, confidence: float = CONFIDENCE) -> float:
     """The exact (Clopper-Pearson) one-sided bound on the chance of failure per trial."""
     if failures >= trials:
         return 1.0
     if failures == 0:
-        return -math.expm1(math.log(1 - CONFIDENCE) / trials)
+        return -math.expm1(math.log(1 - confidence) / trials)
     from scipy.special import betaincinv
 
-    return float(betaincinv(failures + 1, trials - failures, CONFIDENCE))
+    return float(betaincinv(failures + 1, trials - failures, confidence))
+
+
+def interval(failures: int, trials: int) -> tuple[float, float]:
+    """Both ends of the exact interval."""
+    each_end = (1 + CONFIDENCE) / 2
+    return 1 - upper_bound(trials - failures, trials, each_end), upper_bound(
+        failures, trials, each_end
+    )
 
 
 def statement(failures: int, trials: int, unit: str) -> str:
-    seen = (
-        f"{counted(failures, 'failure') if failures else 'no failure'} in {counted(trials, unit)}"
-    )
-    one_in = int(1 / upper_bound(failures, trials))
+    if failures:
+        low, high = map(_chance, interval(failures, trials))
+        seen = f"{counted(failures, 'failure')} in {counted(trials, unit)}"
+        return f"{seen}: about {_chance(failures / trials)} ({low} to {high}, at {CONFIDENCE:.0%})"
+    seen, one_in = f"no failure in {counted(trials, unit)}", int(1 / upper_bound(0, trials))
     if one_in < 2:
-        return seen if failures else f"{seen}, too few for a bound"
+        return f"{seen}, too few for a bound"
     # Rounded down to two digits, so that the claim stays true.
     one_in -= one_in % 10 ** max(0, len(str(one_in)) - 2)
     return f"{seen}: fewer than 1 in {one_in:,}, at {CONFIDENCE:.0%}"
+
+
+def _chance(chance: float) -> str:
+    return f"{chance:.0%}" if chance >= 0.1 else f"1 in {float(f'{1 / chance:.2g}'):,.0f}"

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from repro.cases.model import Model
+from repro.cases.variables import hidden
 from repro.vocabulary import Framework, Signature, Tier
 
 Precision = Literal["float32", "tf32", "float16", "bfloat16"]
@@ -86,13 +87,20 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def steps(self) -> int | None:
         return self.job.steps
 
+    @property
+    def skips_check(self) -> bool:
+        return bool(self.training and not self.training.check)
+
+    def without_secrets(self) -> "Case":
+        return replace(self, env=hidden(self.env)) if self.env else self
+
     def without_check(self) -> "Case":
         return replace(self, job=replace(self.training, check=False)) if self.training else self
 
     @property
     def fingerprint(self) -> str:
         """Equal for cases that do the same work, wherever the matrix file lies."""
-        return digest([self.job.work, self.env])
+        return digest([self.job.work, hidden(self.env)])
 
 
 def digest(value: object) -> str:

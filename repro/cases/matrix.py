@@ -14,7 +14,9 @@ from repro.cases.model import Model
 from repro.cases.resolve import command_case, model_case
 from repro.cases.settings import NOT_AXES, CommandSettings, MatrixFile, ModelEntry
 from repro.cases.validation import convert, lowercased
+from repro.cases.vary import told_apart
 from repro.causes import causes
+from repro.endings import known_endings, spelled_out
 from repro.errors import InputError, read_text, refuse_newer, suggest
 from repro.shipped import MATRICES
 from repro.vocabulary import FRAMEWORKS, TIERS, Cause, Outcome, Tier
@@ -82,15 +84,16 @@ def _located(prefix: str) -> Iterator[None]:
 
 
 def _expand(entries: list[Entry], own: dict[str, Model], folder: Path, tier: Tier) -> list[Case]:
-    seen: dict[str, tuple[int, Case]] = {}
+    by_id: dict[str, Case] = {}
+    entry_of: dict[str, int] = {}
     for number, entry in enumerate(entries):
         with _located(f"cases[{number}]: "):
             for values in _combinations(entry, tier):
-                case = _case(values, own, folder, tier)
-                if case.id not in seen:
-                    seen[case.id] = number, case
+                case = told_apart(_case(values, own, folder, tier), by_id)
+                if case.id not in by_id:
+                    by_id[case.id], entry_of[case.id] = case, number
                     continue
-                earlier, first = seen[case.id]
+                earlier, first = entry_of[case.id], by_id[case.id]
                 # A tier's cuts may rightly turn two different entries into the same case.
                 cut = earlier != number and (tier in entry or tier in entries[earlier])
                 if not (cut and first == case):
@@ -98,7 +101,7 @@ def _expand(entries: list[Entry], own: dict[str, Model], folder: Path, tier: Tie
                         f"duplicate id {case.id!r}, first given by cases[{earlier}]; "
                         "drop one, or set a different name"
                     )
-    return [case for _, case in seen.values()]
+    return list(by_id.values())
 
 
 def _axes(entry: Entry, tier: Tier) -> dict[str, list[Any]]:
@@ -142,7 +145,12 @@ def _expectation(value: object) -> object:
         return value
     if not value:
         raise InputError("expect: name an outcome, a cause or an ending")
-    if "outcome" in value or "ending" in value:
+    if "ending" in value:
+        if not (ending := spelled_out(typed := str(value["ending"]))):
+            hint = suggest(typed, [*known_endings(), "exit 1"])
+            raise InputError(f"expect.ending: no attempt ends in {typed!r}; {hint}")
+        return {**value, "ending": ending}
+    if "outcome" in value:
         return value
     known = [facts for cause, facts in causes().items() if cause == value.get("cause")]
     return {**value, "outcome": known[0].outcome if known else "error"}

@@ -1,8 +1,8 @@
 """From one value for each key of a matrix entry to a case."""
 
-import re
 from pathlib import Path
 
+import regex
 from msgspec.structs import replace
 
 from repro.cases.axes import AXES
@@ -96,8 +96,8 @@ def _case(
 
 def _check_progress(pattern: str) -> None:
     try:
-        groups = re.compile(pattern).groups
-    except re.error as error:
+        groups = regex.compile(pattern).groups
+    except regex.error as error:
         raise InputError(f"progress: not a regular expression: {error}") from None
     if not groups:
         raise InputError(r"progress: needs a group around the step number, as in 'step (\d+)'")

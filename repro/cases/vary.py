@@ -1,6 +1,7 @@
 """A case with some of its axes changed, and the id that goes with that."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from repro.cases.axes import AXES
 from repro.cases.case import Case, Precision, Training, digest
 from repro.cases.support import no_cudnn_path, unsupported
+from repro.cases.variables import hidden
 from repro.errors import InputError
 from repro.vocabulary import Tier
 
@@ -53,7 +55,26 @@ def case_id(case: Case) -> str:
     """The name, the shape, the other axes where they are set, the variables and the tier."""
     shown = [axis for axis in AXES.values() if axis.shown == "always" or axis.key in case.given]
     parts = [axis.label(case.training) for axis in shown] if case.training else []
-    return "-".join([case.name, *filter(None, parts), *_variables(case.env), case.tier])
+    return "-".join([case.name, *filter(None, parts), *_variables(hidden(case.env)), case.tier])
+
+
+def told_apart(case: Case, taken: Mapping[str, Case]) -> Case:
+    """Ids show no secret, so cases that differ only in one are numbered."""
+    stem, number = case.id.removesuffix(f"-{case.tier}"), 1
+    while (other := taken.get(case.id)) and other.env != case.env:
+        number += 1
+        case = replace(case, id=f"{stem}-{number}-{case.tier}")
+    return case
+
+
+def with_todays_id(stored: Case) -> Case:
+    """The first release made a case's id from its secrets too."""
+    old, new = (
+        "-".join([*_variables(env), stored.tier]) for env in (stored.env, hidden(stored.env))
+    )
+    return (
+        replace(stored, id=stored.id.removesuffix(old) + new) if stored.id.endswith(old) else stored
+    )
 
 
 def _variables(env: dict[str, str]) -> list[str]:

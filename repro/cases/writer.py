@@ -11,6 +11,7 @@ from repro.cases.case import Case
 from repro.cases.model import Model
 from repro.cases.resolve import plain_case
 from repro.cases.settings import ModelSettings
+from repro.cases.variables import hidden
 
 Table = dict[str, Any]
 
@@ -48,7 +49,7 @@ def _keys(case: Case) -> Table:
         "startup_timeout": limits.startup,
         "stall_timeout": limits.stall,
         "check_timeout": limits.check,
-        "env": case.env,
+        "env": hidden(case.env),
         "expect": case.expect and _table(case.expect),
     }
 

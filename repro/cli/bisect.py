@@ -54,8 +54,14 @@ def start(
         find=find,
         confidence=confidence,
         switch_cost=switch_cost,
-        chased=commonest_failure(load_latest(like)) if like else chased,
+        chased=chased,
     )
+    if like:
+        attempts = load_latest(like).attempts
+        search.chased = commonest_failure(attempts)
+        if not search.chased:
+            raise InputError(f"{like} has no failure to chase")
+        search.like_cases = {a.case for a in attempts if a.signature == search.chased}
     state.mkdir(parents=True, exist_ok=True)
     search.save(state)
     next_step(state, as_json)

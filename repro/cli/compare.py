@@ -1,12 +1,12 @@
 """`repro compare`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from repro.cli.common import Html, Json, Markdown, print_json
+from repro.errors import InputError
 
 
 def compare(
@@ -26,17 +26,18 @@ def compare(
     """Say what changed between two runs. Exits 1 on a regression, and 5 with no good run yet."""
     from repro.analysis import compare as comparing
     from repro.analysis import history
+    from repro.analysis.evidence import known_failures
     from repro.report import pages, text
     from repro.store.finding import load_latest
     from repro.store.run import load_run
 
     after = load_latest(new)
     before = history.last_good(old, after) if last_good else load_latest(old)
-    if before.folders == after.folders:
-        print("warning: OLD and NEW are the same run; did you mean --last-good?", file=sys.stderr)
+    if set(before.folders) & set(after.folders):
+        raise InputError(f"OLD and NEW are the same run, {after.name}; did you mean --last-good?")
     earlier = history.earlier_runs(before, old if last_good else None) if pool else []
     pooled = [folders for folders in earlier if folders[0] not in after.folders][-pool:]
-    known = comparing.known_failures([before, *map(load_run, pooled)])
+    known = known_failures([before, *map(load_run, pooled)])
     result = comparing.compare(before, after, known)
     if html:
         html.write_text(pages.comparison_html(before, after, result), encoding="utf-8")

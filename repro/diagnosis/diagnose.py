@@ -1,14 +1,14 @@
 """The one diagnosis, for failed attempts and for anyone's log."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from repro.cases.model import Activation
 from repro.causes import causes
 from repro.diagnosis.logtext import plain, printable
 from repro.diagnosis.shapes import Shape, find_shape
-from repro.diagnosis.signatures import Confidence, LogSignature, signatures
+from repro.diagnosis.signatures import Confidence, LogSignature, any_of, signatures
 from repro.vocabulary import Cause
 
 # Longer than any match, so that none is split between chunks.
@@ -29,9 +29,13 @@ def diagnose(
     ending: str | None = None,
     xids: Sequence[int] = (),
     at_least: Cause = "none",
+    among: Collection[Cause] | None = None,
 ) -> Diagnosis:
-    """`at_least` is what is known without the log: that it failed, or that it fell back."""
-    scanner = _Scanner()
+    """The likeliest root cause, or the likeliest of `among`.
+
+    `at_least` is what is known without the log: that it failed, or that it fell back.
+    """
+    scanner = _Scanner(among)
     for chunk in output:
         scanner.feed(plain(chunk))
     facts = [f"Xid {xid}" for xid in xids]
@@ -51,8 +55,20 @@ def diagnose(
     return Diagnosis(best.cause, best.confidence, evidence[:_EVIDENCE_LINES], scanner.shape)
 
 
+def lines_showing(among: frozenset[Cause], output: bytes) -> list[bytes]:
+    """Quick where there are none, so that it can keep up with a flood of output."""
+    if not any_of(among).search(output.lower()):
+        return []
+    return [line.encode() for line in diagnose([output], among=among).evidence]
+
+
 class _Scanner:
-    def __init__(self) -> None:
+    def __init__(self, among: Collection[Cause] | None) -> None:
+        self._signatures = [
+            (signature, pattern)
+            for signature, pattern in signatures()
+            if among is None or signature.harmless or signature.cause in among
+        ]
         self.found: dict[LogSignature, list[str]] = {}
         self.shape: tuple[Shape, Activation] | None = None
         self._carried = b""
@@ -65,7 +81,7 @@ class _Scanner:
         settled = len(text) if last else max(0, len(text) - _OVERLAP)
         if not last:
             settled = text.rfind(b"\n", max(0, settled - _OVERLAP), settled) + 1 or settled
-        for signature, pattern in signatures():
+        for signature, pattern in self._signatures:
             if signature.harmless:
                 lower = _blanked(lower, (match.span() for match in pattern.finditer(lower)))
             elif signature not in self.found:

@@ -17,7 +17,7 @@ _TIMESTAMPS = re.compile(
 )
 # faulthandler's outer frames and its list of modules, which would push the last words out of view.
 _DUMP_FILLER = re.compile(
-    rb'((?:^  File ".*", line \d+ in .*\n){3})(?:  File ".*", line \d+ in .*\n)+'
+    rb'((?:^  File "[^"\n]*", line \d+ in .*\n){3})(?:  File "[^"\n]*", line \d+ in .*\n)+'
     rb"|^Extension modules: .*",
     re.MULTILINE,
 )

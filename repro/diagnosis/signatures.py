@@ -61,9 +61,19 @@ def _is_literal(token: str) -> bool:
 
 @cache
 def signatures() -> list[tuple[LogSignature, Any]]:
+    data = Path(__file__).with_name("signatures.toml").read_bytes()
+    loaded = msgspec.toml.decode(data, type=dict[str, list[LogSignature]])["signatures"]
+    return [(signature, _compiled(signature.pattern)) for signature in loaded]
+
+
+@cache
+def any_of(causes: frozenset[Cause]) -> Any:
+    """One pattern for all the signatures of these causes."""
+    return _compiled(b"|".join(each.pattern for each, _ in signatures() if each.cause in causes))
+
+
+def _compiled(pattern: bytes) -> Any:
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # logs hold any bytes
     options.max_mem = 32 * 2**20
-    data = Path(__file__).with_name("signatures.toml").read_bytes()
-    loaded = msgspec.toml.decode(data, type=dict[str, list[LogSignature]])["signatures"]
-    return [(signature, re2.compile(signature.pattern, options)) for signature in loaded]
+    return re2.compile(pattern, options)

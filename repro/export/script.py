@@ -1,10 +1,12 @@
 """Write a case as a script: the worker's own code and the job, and nothing else of ours."""
 
 import dataclasses
+import os
 import textwrap
 from collections.abc import Callable
 
 from repro.cases.case import Case
+from repro.cases.variables import changes_behaviour, decides_what_loads, is_secret
 from repro.errors import InputError
 from repro.export.bundle import bundle
 from repro.kinds.training import TrainingKind
@@ -39,7 +41,7 @@ def script(case: Case, clean: Callable[[str], str] = str) -> str:
     if case.unsupported:
         raise InputError(f"{case.id} cannot run: {case.unsupported}")
     files = [PACKAGE / "worker" / f"{module.format(job.framework)}.py" for module in _MODULES]
-    variables = TRAITS[job.framework].variables | {k: clean(v) for k, v in case.env.items()}
+    variables = TRAITS[job.framework].variables | _variables(case, clean)
     if case.tier == "cpu":
         variables["CUDA_VISIBLE_DEVICES"] = "-1"
     return render(
@@ -48,11 +50,29 @@ def script(case: Case, clean: Callable[[str], str] = str) -> str:
         name=clean(case.id),
         framework=job.framework,
         variables=variables,
+        in_home=[
+            name
+            for name in variables
+            if variables[name] != case.env.get(name) and "~" in variables[name]
+        ],
         restarts=any(key.startswith(("LD_", "PYTHON", "MALLOC_")) for key in case.env),
         code=bundle(files, _TRAINING + _CHECK if job.check else _TRAINING),
         job=_literal(TrainingKind(case, job).worker_job()),
         checks=job.check,
     )
+
+
+def _variables(case: Case, clean: Callable[[str], str]) -> dict[str, str]:
+    """Without secrets. Those that the libraries read keep their meaning, names and all."""
+    home, variables = os.path.expanduser("~"), {}
+    for name, value in case.env.items():
+        if decides_what_loads(name) or changes_behaviour(name):
+            parts = value.split(os.pathsep)
+            homed = ["~" + p[len(home) :] if p.startswith(home + os.sep) else p for p in parts]
+            variables[name] = os.pathsep.join(homed)
+        elif not is_secret(name, value):
+            variables[name] = clean(value)
+    return variables
 
 
 def _literal(value: object) -> str:

@@ -8,13 +8,12 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 from repro.cases.case import Limits
+from repro.endings import Limit
 from repro.isolation.process import KeeperLostError, Process
 from repro.isolation.progress import Progress, Told
 
-Limit = Literal["total", "startup", "stall", "check"]
 NO_LIMITS = Limits(total=math.inf, startup=None, stall=None, check=0)
 _TICK = 0.1
 
@@ -60,8 +59,13 @@ class Clocks:
 
 
 def supervise(
-    process: Process, progress: Progress, limits: Limits, tick: Callable[[], None] = lambda: None
+    process: Process,
+    progress: Progress,
+    limits: Limits,
+    tick: Callable[[], None] = lambda: None,
+    decided: Callable[[Ending], None] = lambda _: None,
 ) -> Ending:
+    """`decided` hears of the ending before the cleaning up, which an interruption may cut short."""
     readers = [
         threading.Thread(target=pump, args=(pipe, take), daemon=True)
         for pipe, take in [
@@ -84,11 +88,14 @@ def supervise(
                 if limit:
                     kept = progress.output.kept()
                     timeout = Timeout(limit, progress.snapshot(), kept, time.time())
+                    decided(Ending(None, timeout, process.stopped_by))
                     process.ask_to_end()
                     break
         if code in (-signal.SIGTERM, -signal.SIGINT):
             # A cancelled job signals every process. Let our own signal arrive before blaming.
             time.sleep(0.5)
+        if code is not None:
+            decided(Ending(code))
     finally:
         survived = not process.close()
         for reader in filter(threading.Thread.is_alive, readers):

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from repro.cases.case import Case
-from repro.causes import causes
-from repro.diagnosis.diagnose import diagnose
-from repro.diagnosis.endings import is_crash, name_ending
+from repro.causes import causes, fatal_causes
+from repro.diagnosis.diagnose import diagnose, lines_showing
 from repro.diagnosis.logtext import tail
+from repro.endings import is_crash, name_ending, name_timeout, never_started
 from repro.judge import samples
 from repro.judge.observed import CutOff, Exited, Lost, Observed, TimedOut
 from repro.kinds import kind_of
@@ -17,11 +17,11 @@ from repro.records import Attempt, Excuse, GpuReadings
 from repro.vocabulary import Cause, Signature
 from repro.wording import duration
 
-_TIMEOUTS = {
-    "startup": ("start-up timeout", "no first step within"),
-    "stall": ("stall timeout", "no progress for"),
-    "total": ("timeout", "still running after"),
-    "check": ("check timeout", "the check was still running after"),
+_WAITS = {
+    "startup": "no first step within",
+    "stall": "no progress for",
+    "total": "still running after",
+    "check": "the check was still running after",
 }
 
 
@@ -49,20 +49,34 @@ def judge(
         samples=samples.thinned(told.samples),
     )
     if attempt.failed:
-        attempt = _diagnosed(attempt, observed)
+        attempt = _diagnosed(attempt, observed, ruling)
     return replace(attempt, excuse=_excuse(attempt, case, observed, baseline))
 
 
 def _ruling(case: Case, observed: Observed) -> Ruling:
-    """The process's own failure; else what the card or the system holds against it; else none."""
-    own = _own_ruling(case, observed)
-    failed = own.outcome not in ("passed", "not-run")
-    if not failed and (trouble := _gpu_trouble(observed.gpu)):
-        own, failed = Ruling("error", trouble), True
+    """The process's own failure; else what the card or its output holds against it; else none."""
+    ruling = _own_ruling(case, observed)
+    if not ruling.failed:
+        ruling = _held_against(case, observed) or ruling
     if observed.survived:
-        reason = "; ".join(filter(None, [own.reason, "a process survived SIGKILL"]))
-        return Ruling(own.outcome if failed else "hung", reason, own.phase)
-    return own
+        reason = "; ".join(filter(None, [ruling.reason, "a process survived SIGKILL"]))
+        return Ruling(ruling.outcome if ruling.failed else "hung", reason, ruling.phase)
+    return ruling
+
+
+def _held_against(case: Case, observed: Observed) -> Ruling | None:
+    """A fault is a fault, whether the program then went on or we cut it off."""
+    end, fatal = observed.end, fatal_causes(case.tier)
+    then = f"and then {end.reason}" if isinstance(end, CutOff) else "though it exited 0"
+    if observed.gpu and observed.gpu.trouble:
+        return Ruling("error", observed.gpu.trouble)
+    if isinstance(end, CutOff):
+        if (stopped := observed.told.stopped) and stopped.outcome != "not-run":
+            return Ruling(stopped.outcome, f"{stopped.reason}, {then}", stopped.phase)
+        fatal |= {"native-crash"}  # of a child, since it is still there itself
+    if lines_showing(fatal, observed.own_output):
+        return Ruling("error", f"it printed a fatal error, {then}", causes=fatal)
+    return None
 
 
 def _own_ruling(case: Case, observed: Observed) -> Ruling:
@@ -73,7 +87,7 @@ def _own_ruling(case: Case, observed: Observed) -> Ruling:
         case CutOff(reason):
             return Ruling("not-run", reason)
         case TimedOut(limit, seconds):
-            return Ruling("hung", f"{_TIMEOUTS[limit][1]} {duration(seconds)}, so it was killed")
+            return Ruling("hung", f"{_WAITS[limit]} {duration(seconds)}, so it was killed")
         case Exited(0):
             return kind_of(case).completion(observed.told, observed.may_stop_early)
         case Exited(code):
@@ -81,28 +95,16 @@ def _own_ruling(case: Case, observed: Observed) -> Ruling:
             return Ruling("crashed" if is_crash(code) else "error", earlier)
 
 
-def _gpu_trouble(gpu: GpuReadings | None) -> str | None:
-    if gpu and gpu.xids:
-        return f"the driver reported Xid {', '.join(map(str, gpu.xids))} on its GPU"
-    if gpu and gpu.lost:
-        return f"NVML says: {gpu.lost}"
-    if gpu and gpu.ecc_uncorrected:
-        return "its GPU had an uncorrectable ECC error"
-    return None
-
-
 def _ending(observed: Observed) -> str | None:
     match observed.end:
         case Exited(code):
             return name_ending(code)
         case TimedOut(limit, _, stopped_by):
-            return _TIMEOUTS[limit][0] + (
-                f" after {name_ending(-stopped_by)}" if stopped_by else ""
-            )
+            return name_timeout(limit, stopped_by)
     return None
 
 
-def _diagnosed(attempt: Attempt, observed: Observed) -> Attempt:
+def _diagnosed(attempt: Attempt, observed: Observed, ruling: Ruling) -> Attempt:
     gpu = observed.gpu or GpuReadings()
     at_least: Cause = "unknown"
     if gpu.lost:
@@ -111,9 +113,8 @@ def _diagnosed(attempt: Attempt, observed: Observed) -> Attempt:
         at_least = "hardware"
     elif attempt.outcome == "fallback":
         at_least = "fallback"
-    evidence = observed.output if observed.evidence is None else observed.evidence
     crash = attempt.ending if attempt.outcome == "crashed" else None
-    diagnosis = diagnose([evidence], crash, gpu.xids, at_least)
+    diagnosis = diagnose([observed.own_output], crash, gpu.xids, at_least, ruling.causes)
     return replace(
         attempt,
         cause=diagnosis.cause,
@@ -130,6 +131,8 @@ def _excuse(
         return "unsupported" if isinstance(observed.end, Exited) else None
     if not attempt.failed or attempt.outcome == "lost":
         return None
+    if isinstance(observed.end, Exited) and never_started(observed.end.code, observed.output):
+        return None  # nothing was tested
     # Beside most causes an Xid is a second failure, which no known one excuses.
     if attempt.gpu and attempt.gpu.xids and not causes()[attempt.cause].raises_xids:
         return None

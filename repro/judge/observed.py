@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from repro.endings import Limit
 from repro.isolation.progress import Told
-from repro.isolation.supervisor import Limit
 from repro.records import GpuReadings
 
 
@@ -46,3 +46,7 @@ class Observed:
     gpu: GpuReadings | None = None
     survived: bool = False  # part of it outlived SIGKILL
     may_stop_early: bool = False  # it was given a share of a time budget
+
+    @property
+    def own_output(self) -> bytes:
+        return self.output if self.evidence is None else self.evidence

@@ -1,13 +1,20 @@
 """The user's own program."""
 
-import re
+import os
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+
+import regex
 
 from repro.cases.case import Case, Command
 from repro.isolation.progress import Progress, Told
 from repro.kinds.kind import Program, Ruling, shortfall
 from repro.records import Attempt
+
+_LONGEST_OPEN_LINE = 2**16
+_PATIENCE = 0.05  # seconds for one line
 
 
 @dataclass
@@ -18,6 +25,12 @@ class CommandKind:
 
     def start(self, stop_after: float | None) -> Program:
         return Program(self.job.arguments, self.job.folder)
+
+    def program(self) -> str:
+        name = self.job.arguments[0]
+        if os.path.dirname(name):  # as written, since the matrix's folder may move
+            return name
+        return shutil.which(name, path=self.case.env.get("PATH")) or name
 
     def progress(self, card_bytes: Callable[[], int | None]) -> Progress:
         return CommandProgress(self.job.progress)
@@ -34,13 +47,37 @@ class CommandKind:
         return "passed, but the progress pattern counted no step" if silent else None
 
 
+@dataclass(frozen=True)
+class _Counter:
+    """Steps, from a number that may start again with each epoch."""
+
+    before: int = 0  # in earlier epochs
+    first: int | None = None  # this epoch's lowest and highest
+    last: int = 0
+
+    @property
+    def steps(self) -> int:
+        """A number that fell and has not risen again may be anything, such as "best step 2"."""
+        return self.before + (self.last if self.last != self.first or not self.before else 0)
+
+    def after(self, number: int) -> "_Counter":
+        if self.first is None:
+            return _Counter(self.before, number, number)
+        if number > self.last // 2 or number == self.last:  # a small fall is another rank's line
+            return _Counter(self.before, self.first, max(number, self.last))
+        # A number that never rose was no count of steps, as in Keras's "Epoch 2/3".
+        counted = self.last if self.last > self.first else 0
+        return _Counter(self.before + counted, number, number)
+
+
 class CommandProgress(Progress):
     """Steps from the output, by a pattern. Without one, any output is progress."""
 
     def __init__(self, pattern: str | None) -> None:
         super().__init__()
-        self._pattern = pattern and re.compile(pattern, re.MULTILINE)
-        self._open_line = b""
+        self._pattern = regex.compile(pattern, regex.MULTILINE) if pattern else None
+        self._counter, self._open_line = _Counter(), b""
+        self._latest: int | None = None
         if not pattern:
             self.told.phase = "training"
 
@@ -49,12 +86,28 @@ class CommandProgress(Progress):
         if not self._pattern:
             self.beats += 1
             return
-        # The open line is searched now and again later: progress bars never end theirs.
-        text = (self._open_line + data).replace(b"\r", b"\n")
-        self._open_line = text[text.rfind(b"\n") + 1 :][-1024:]
-        matches = self._pattern.finditer(text.decode(errors="replace"))
-        numbers = [re.sub("[,_]", "", match[1] or "") for match in matches]
-        steps = [int(number) for number in numbers if number.isdecimal() and len(number) < 19]
-        if steps and (set(steps) != {self.told.steps} or not self.under_way):
-            self.told.phase, self.told.steps = "training", steps[-1]
+        *lines, rest = (self._open_line + data).replace(b"\r", b"\n").split(b"\n")
+        if len(rest) > _LONGEST_OPEN_LINE:
+            done, _, rest = rest.rpartition(b" ")
+            lines.append(done)
+        self._open_line = rest[-_LONGEST_OPEN_LINE:]
+        closed = [number for line in lines for number in self._numbers(line)]
+        self._counter = reduce(_Counter.after, closed, self._counter)
+        # A progress bar never ends its line. That counts for now, and is read again later.
+        still_open = self._numbers(self._open_line)
+        counter = reduce(_Counter.after, still_open, self._counter)
+        if (numbers := closed + still_open) and set(numbers) != {self._latest}:
+            self._latest, self.told.phase = numbers[-1], "training"
             self.beats += 1
+        self.told.steps = counter.steps
+
+    def _numbers(self, line: bytes) -> list[int]:
+        """Unlike `re`, this lets the supervisor's timers and signals go on while it searches."""
+        assert self._pattern
+        text = line.decode(errors="replace")
+        try:
+            matches = list(self._pattern.finditer(text, concurrent=True, timeout=_PATIENCE))
+        except TimeoutError:
+            return []
+        numbers = [(match[1] or "").replace(",", "").replace("_", "") for match in matches]
+        return [int(number) for number in numbers if number.isdecimal() and len(number) < 19]

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from repro.isolation.progress import Progress, Told
 from repro.records import Attempt
-from repro.vocabulary import Outcome, Phase
+from repro.vocabulary import Cause, Outcome, Phase
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,20 @@ class Ruling:
     reason: str | None = None
     phase: Phase | None = None  # where that is not the phase in which the process ended
     cut_short: bool = False
+    causes: frozenset[Cause] | None = None  # those that it can be, where that is known
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in ("passed", "not-run")
 
 
 class Kind(Protocol):
     stops_itself: bool  # when its share of a time budget is spent; otherwise it must be ended
 
     def start(self, stop_after: float | None) -> Worker | Program: ...
+
+    def program(self) -> str | None:
+        """The path of what it starts, unless that is a framework's interpreter."""
 
     def progress(self, card_bytes: Callable[[], int | None]) -> Progress:
         """`card_bytes` gives the card's memory in use, for a kind that samples memory."""

@@ -31,6 +31,9 @@ class TrainingKind:
         order = protocol.Order(self.worker_job(), seconds, stop_after)
         return Worker(msgspec.json.encode(order).decode())
 
+    def program(self) -> None:
+        return None
+
     def progress(self, card_bytes: Callable[[], int | None]) -> Progress:
         return WorkerProgress(card_bytes)
 

@@ -26,13 +26,14 @@ def pytest_configure(config: pytest.Config) -> None:
 
             connect(config)
     elif tiers := tiers_asked_for(config):
-        from repro.plugin.controller import Controller
+        from repro.plugin.controller import Controller, record_refused
 
         try:
             config.pluginmanager.register(Controller(config, tiers), "repro-controller")
-        except InputError as error:
-            raise pytest.UsageError(str(error)) from None
         except ReproError as error:
+            record_refused(config, tiers, error)
+            if isinstance(error, InputError):
+                raise pytest.UsageError(str(error)) from None
             pytest.exit(str(error), error.exit_code)
 
 

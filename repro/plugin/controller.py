@@ -1,22 +1,31 @@
 """Open the run, close it, and give the verdict."""
 
+import contextlib
 from pathlib import Path
 
 import pytest
 
 from repro.analysis.verdict import verdict
-from repro.errors import InputError
+from repro.errors import InputError, ReproError
 from repro.plugin.fleet import Fleet
 from repro.plugin.live import TerminalAudience
-from repro.plugin.request import is_fleet, read_request
+from repro.plugin.request import is_fleet, read_header, read_request
 from repro.plugin.suite import Suite, interrupt_on_sigterm
 from repro.report import text
-from repro.runner.run import OpenRun
+from repro.runner.run import OpenRun, record_refusal
 from repro.store.run import Run
 from repro.vocabulary import Tier
 from repro.wording import parse_duration
 
 _EXPOSURE_LINES = 6
+
+
+def record_refused(config: pytest.Config, tiers: list[Tier], error: ReproError) -> None:
+    option = config.option
+    if not option.collectonly:
+        with contextlib.suppress(InputError):  # a bad --shard names no run to stand in for
+            header = read_header(config, tiers)
+            record_refusal(Path(option.results), header, str(error), resuming=option.resume)
 
 
 class Controller:

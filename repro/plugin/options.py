@@ -1,9 +1,10 @@
 """The suite's command-line options."""
 
 import argparse
-import re
+from collections.abc import Callable
 
 import pytest
+from _pytest.mark.expression import Expression
 
 from repro.shipped import SUITE
 from repro.vocabulary import TIERS, Tier
@@ -44,15 +45,33 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def tiers_asked_for(config: pytest.Config) -> list[Tier]:
     """Empty if the suite was not asked for. With no tier named, the machine decides."""
-    marks = config.option.markexpr
-    if named := [tier for tier in TIERS if re.search(rf"(?<!not )\b{tier}\b", marks)]:
-        return named
+    selects = _selector(config.option.markexpr)
+    allowed = [tier for tier in TIERS if selects(tier)]
+    if allowed and not selects(None):  # it takes a tier's mark to be selected
+        return allowed
     targets = [argument for argument in config.args if SUITE.name in argument]
     if not (targets or config.option.matrix or config.option.case or config.option.repro_run):
         return []
     ids = [target.removesuffix("]") for target in targets] + config.option.case
-    if named := [tier for tier in TIERS if any(each.endswith(f"-{tier}") for each in ids)]:
+    if named := [tier for tier in allowed if any(each.endswith(f"-{tier}") for each in ids)]:
         return named
+    if len(allowed) < len(TIERS):
+        return allowed or ["cpu"]  # whose cases pytest then deselects
     from repro.gpu.devices import machine
 
-    return ["gpu" if machine().has_driver and "not gpu" not in marks else "cpu"]
+    return ["gpu" if machine().has_driver else "cpu"]
+
+
+def _selector(marks: str) -> Callable[[Tier | None], bool]:
+    """Whether -m selects a test that has only this mark, by pytest's own reading of it."""
+    if not marks:
+        return lambda _: True
+    try:
+        expression = Expression.compile(marks)
+    except Exception as error:  # its type differs between pytest's releases
+        raise pytest.UsageError(f"-m {marks}: {error}") from None
+
+    def selects(mark: Tier | None) -> bool:
+        return expression.evaluate(lambda name, /, **_: name == mark)
+
+    return selects

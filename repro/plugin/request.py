@@ -6,14 +6,15 @@ import time
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from repro.analysis.compare import known_failures
+from repro.analysis.evidence import known_failures
 from repro.cases.case import digest
 from repro.cases.matrix import find_matrix, load_matrix, pick
 from repro.errors import InputError
 from repro.records import JOURNAL_VERSION, Opened
 from repro.runner.settings import DEFAULT_ISOLATION, Request, RunnerSettings
-from repro.shipped import MATRICES
+from repro.shipped import MATRICES, SUITE
 from repro.stacks.environment import parse_framework, parse_pythons
 from repro.store.finding import load_latest
 from repro.vocabulary import Tier
@@ -28,51 +29,90 @@ def is_fleet(config: pytest.Config) -> bool:
     return any("popen" not in spec for spec in config.getoption("tx", None) or [])
 
 
-def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
-    option, local = config.option, not is_fleet(config)
-    matrix = option.matrix or ("reported" if "gpu" in tiers else "smoke")
-    frameworks = [parse_framework(name) for name in option.framework]
-    pythons = parse_pythons(option.python, local=local)
-    if option.repeat is not None and not 1 <= option.repeat <= _MAX_REPEAT:
-        raise InputError(f"--repeat must be from 1 to {_MAX_REPEAT:,}")
-    if option.isolation == "fork" and DEFAULT_ISOLATION != "fork" and local:
-        raise InputError("--isolation fork needs Linux")
-
-    cases = load_matrix(matrix, tiers)
-    if option.case:
-        cases = [pick(cases, case_id) for case_id in dict.fromkeys(option.case)]
-    cases = [case for case in cases if not frameworks or case.framework in (None, *frameworks)]
-    if option.no_check:
-        cases = [case.without_check() for case in cases]
-    shard = option.shard and _parse_shard(option.shard)
-    own = cases[shard[0] - 1 :: shard[1]] if shard else cases
-    labels = [option.label, *map(os.environ.get, _LABEL_VARIABLES)]
-    header = Opened(
+def read_header(config: pytest.Config, tiers: list[Tier]) -> Opened:
+    """As far as it can be known without reading the matrix."""
+    option = config.option
+    shard = _parse_shard(option.shard) if option.shard else None
+    labels = [option.label, *map(os.environ.get, _LABEL_VARIABLES if shard else [])]
+    return Opened(
         version=JOURNAL_VERSION,
         started=time.time(),
-        matrix=matrix,
+        matrix=option.matrix or ("reported" if "gpu" in tiers else "smoke"),
+        digest="",
+        shard=shard,
+        label=next(filter(None, labels), None),
+    )
+
+
+def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
+    _refuse_other_targets(config)
+    option, header = config.option, read_header(config, tiers)
+    settings = _read_settings(config, header.matrix)
+    if option.repeat is not None and not 1 <= option.repeat <= _MAX_REPEAT:
+        raise InputError(f"--repeat must be from 1 to {_MAX_REPEAT:,}")
+
+    cases = offered = load_matrix(header.matrix, tiers)
+    if option.case:
+        cases = [pick(cases, case_id) for case_id in dict.fromkeys(option.case)]
+    if frameworks := [parse_framework(name) for name in option.framework]:
+        cases = [case for case in cases if case.framework in (None, *frameworks)]
+    if option.no_check:
+        cases = [case.without_check() for case in cases]
+    own = cases[header.shard[0] - 1 :: header.shard[1]] if header.shard else cases
+    header = replace(
+        header,
         digest=digest([(case.id, case.fingerprint) for case in cases]),
         repeat=option.repeat or 1,
         budget=option.budget and parse_duration(option.budget),
-        shard=shard,
-        label=next(filter(None, labels), None) if shard else None,
         case_count=len(own),
+        left_out=len(offered) - len(cases),
     )
+    return Request(header, settings, own)
+
+
+def _refuse_other_targets(config: pytest.Config) -> None:
+    """The suite would ignore them, and its pass would read as theirs."""
+    given = config.args if config.args_source == config.ArgsSource.ARGS else []
+    for target in given:
+        path = Path(target.partition("::")[0])
+        if path.name != SUITE.name and path.resolve() not in SUITE.parents:
+            advice = (
+                "to test your own program, give it as a `command` in a matrix (docs/matrix.md)"
+                if path.suffix != ".toml"
+                else f"write --matrix={target}"
+            )
+            raise InputError(f"{target!r} is not a case of the suite; {advice}")
+
+
+def _read_settings(config: pytest.Config, matrix: str) -> RunnerSettings:
+    option, local = config.option, not is_fleet(config)
+    pythons = parse_pythons(option.python, local=local)
+    if option.isolation == "fork" and DEFAULT_ISOLATION != "fork" and local:
+        raise InputError("--isolation fork needs Linux")
     path = find_matrix(matrix)
     rerun = ["repro", "run"] if option.repro_run else ["pytest"]
-    rerun += [f"--matrix={path.stem if path.parent == MATRICES else path.absolute()}"]
-    settings = RunnerSettings(
+    rerun.append(f"--matrix={path.stem if path.parent == MATRICES else path.absolute()}")
+    rerun += [f"--python={name}={python}" for name, python in pythons.items()]
+    # And all else that changes how an attempt goes.
+    if option.isolation:
+        rerun.append(f"--isolation={option.isolation}")
+    if option.no_check:
+        rerun.append("--no-check")
+    if option.core_dumps:
+        rerun.append("--core-dumps")
+    if option.kernel_log != RunnerSettings().kernel_log:
+        rerun.append(f"--kernel-log={option.kernel_log}")
+    return RunnerSettings(
         pythons=pythons,
-        required=[*frameworks, *pythons],
+        required=[*map(parse_framework, option.framework), *pythons],
         isolation=option.isolation or DEFAULT_ISOLATION,
         core_dumps=option.core_dumps,
         kernel_log=option.kernel_log,
         require_reported=option.require_reported,
         baseline=known_failures([load_latest(Path(option.baseline))]) if option.baseline else {},
-        rerun=rerun + [f"--python={name}={python}" for name, python in pythons.items()],
+        rerun=rerun,
         every_host=config.getoption("dist", None) == "each",
     )
-    return Request(header, settings, own)
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

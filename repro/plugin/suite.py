@@ -96,6 +96,7 @@ def _junit_properties(attempts: list[Attempt]) -> list[tuple[str, object]]:
     worst = max(attempts, key=lambda attempt: (attempt.fails_run, attempt.failed))
     properties = {key: getattr(worst, key) for key in ("outcome", "cause", "ending", "steps")}
     properties |= {"attempts": len(attempts), **asdict(worst.stack)}
+    properties["variables"] = " ".join(worst.stack.variables or ()) or None
     return [(key, value) for key, value in properties.items() if value is not None]
 
 

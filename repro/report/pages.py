@@ -8,7 +8,7 @@ import msgspec
 from repro.analysis.compare import REGRESSIONS, Comparison
 from repro.analysis.history import History
 from repro.analysis.patterns import patterns
-from repro.analysis.rates import ASSUMPTION, Exposure, exposure, upper_bound
+from repro.analysis.rates import ASSUMPTION, Exposure, exposure, interval, upper_bound
 from repro.analysis.verdict import STATUSES, status, verdict
 from repro.cases.axes import AXES
 from repro.records import JOURNAL_VERSION, Attempt
@@ -25,6 +25,8 @@ def report_json(run: Run, history: History) -> dict[str, object]:
         return msgspec.structs.asdict(each) | {
             "step_bound": upper_bound(each.step_failures, each.steps),
             "attempt_bound": upper_bound(each.attempt_failures, each.attempts),
+            "step_interval": interval(each.step_failures, each.steps),
+            "attempt_interval": interval(each.attempt_failures, each.attempts),
             "statement": str(each),
         }
 

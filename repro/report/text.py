@@ -13,7 +13,7 @@ from repro.analysis.verdict import Verdict, status
 from repro.causes import causes
 from repro.records import Attempt, GpuReadings
 from repro.store.run import Run
-from repro.wording import duration, labelled, size
+from repro.wording import duration, inert, labelled, size
 
 _VERBS = {
     "error": "ended in an error",
@@ -61,7 +61,7 @@ def details(attempt: Attempt) -> list[tuple[str, str]]:
 
 
 def failure(attempt: Attempt) -> str:
-    return f"{headline(attempt)}\n{labelled(details(attempt))}".rstrip()
+    return f"{inert(headline(attempt))}\n{labelled(details(attempt))}".rstrip()
 
 
 def failures(attempts: Sequence[Attempt]) -> str:
@@ -107,7 +107,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     for row in rows:
         table.add_row(*map(Text, row))
     lines = Console(width=10_000).render_lines(table, pad=False)
-    return ["".join(segment.text for segment in line).rstrip() for line in lines]
+    return [inert("".join(segment.text for segment in line).rstrip()) for line in lines]
 
 
 def exposure_lines(run: Run, pooled: Mapping[str, Exposure], most: int) -> list[str]:
@@ -135,4 +135,4 @@ def summary(run: Run, verdict: Verdict, pooled: Mapping[str, Exposure], most: in
         exposure_lines(run, pooled, most),
         verdict.caveats + verdict.problems,
     ]
-    return [line for section in sections if section for line in [*section, ""]]
+    return [inert(line) for section in sections if section for line in [*section, ""]]

@@ -1,9 +1,17 @@
 """One attempt while it runs: start it, keep its state on disk, and observe how it ends."""
 
 import contextlib
+import math
+import os
 import time
+from functools import partial
+
+from msgspec.structs import replace
 
 from repro.cases.case import Case
+from repro.cases.variables import revealed, secrets_in
+from repro.causes import fatal_causes
+from repro.diagnosis.diagnose import lines_showing
 from repro.gpu.messages import Gpu
 from repro.gpu.monitor import Monitor
 from repro.isolation.supervisor import Ending, supervise
@@ -26,7 +34,12 @@ class RunningAttempt:
         self._id, self._case, self._gpu, self._recorder = attempt_id, case, gpu, recorder
         self._monitor = monitor = Monitor(gpu, kernel_log) if gpu else None
         self._progress = kind_of(case).progress(monitor.used_bytes if monitor else lambda: None)
+        output = self._progress.output
+        output.rescue = partial(lines_showing, fatal_causes(case.tier))
+        output.hide(secrets_in(revealed(case.env, os.environ)))
         self._began = self._saved = time.monotonic()
+        self._decided = Checkpoint()  # how it ended, from the moment that is known
+        self._undisturbed_until = time.time()  # a later Xid may come from our own kill
 
     def observe(self, launcher: Launcher, allowance: Allowance) -> Observed:
         """Run it to its end. Whatever happens, its last state is saved and nothing is left."""
@@ -63,17 +76,35 @@ class RunningAttempt:
         except OSError as error:
             output.add(f"error: cannot start it: {error}\n".encode())
             return Ending(127)
-        return supervise(process, self._progress, allowance.limits, self._tick)
+        decide = partial(self._decide, allowance)
+        return supervise(process, self._progress, allowance.limits, self._tick, decide)
+
+    def _decide(self, allowance: Allowance, ending: Ending) -> None:
+        end, timeout = _end(ending, allowance), ending.timeout
+        if isinstance(end, TimedOut) and timeout:
+            self._decided = Checkpoint(timed_out=(end.limit, end.seconds, len(timeout.output)))
+        elif isinstance(end, Exited):
+            self._decided, self._undisturbed_until = Checkpoint(exit_code=end.code), math.inf
+        self._save()
 
     def _tick(self) -> None:
         if self._monitor:
             self._monitor.kernel_log.poll()
+        self._undisturbed_until = time.time()
         if time.monotonic() - self._saved >= _SAVE_INTERVAL:
             self._save()
 
     def _save(self) -> None:
         self._saved, told = time.monotonic(), self._progress.told
-        state = Checkpoint(told.steps, told.phase, round(self._saved - self._began, 2))
+        gpu = self._monitor.readings(self._undisturbed_until) if self._monitor else None
+        state = replace(
+            self._decided,
+            steps=told.steps,
+            phase=told.phase,
+            seconds=round(self._saved - self._began, 2),
+            trouble=replace(gpu, other_processes=None) if gpu and gpu.trouble else None,
+            stopped=told.stopped,
+        )
         self._recorder.save(self._id, state, self._progress.output.unsaved())
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 
 from repro.cases.case import Case
+from repro.cases.variables import revealed
 from repro.gpu.messages import Gpu
 from repro.isolation.forking import CannotForkError, Parents
 from repro.isolation.output import Output
@@ -30,7 +31,7 @@ class Launcher:
         # It differs for every test, and would give each its own preloaded parent.
         env.pop("PYTEST_CURRENT_TEST", None)
         env.update(environment.variables if environment else ())
-        env |= case.env | {"CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else "-1"}
+        env |= revealed(case.env, os.environ) | {"CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else "-1"}
         if isinstance(start, Program):
             process = spawn(
                 start.arguments, env, folder=start.folder, has_events=False, core_dumps=dumps

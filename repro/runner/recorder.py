@@ -65,7 +65,7 @@ class JournalRecorder:
         with self._mutex:
             # Every xdist worker plans the same.
             if new := [case for case in cases if case.id not in self._planned]:
-                self.journal.append(Planned(new, self.hosts))
+                self.journal.append(Planned([each.without_secrets() for each in new], self.hosts))
             self._planned |= {case.id: case for case in new}
             earlier, header = self._request.earlier, self._request.header
             waiting = [c for c in new if not is_finished(earlier.get(c.id, []), header)]

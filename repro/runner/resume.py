@@ -2,39 +2,47 @@
 
 from pathlib import Path
 
-from repro.analysis.compare import stack_differences
+from repro.analysis.evidence import on_stacks, stack_differences
 from repro.errors import InputError
-from repro.gpu.devices import machine
 from repro.runner.settings import Request
 from repro.stacks.environment import Environments
 from repro.stacks.stack import Stacks
-from repro.store.finding import find_runs
+from repro.store.finding import find_runs, void_after
 from repro.store.reader import read_header
 from repro.store.run import Run, load_shard
 
 
-def run_to_resume(results: Path, request: Request) -> Run:
-    folders = [folder for shards in find_runs(results) for folder in shards]
-    now = request.header
-    folders = [f for f in folders if (header := read_header(f)) and header.shard == now.shard]
-    if not folders:
-        raise InputError(f"--resume: there is no run to continue in {results}")
-    run = load_shard(folders[-1])
-    then = run.header
-    if (then.digest, then.repeat, bool(then.budget)) != (now.digest, now.repeat, bool(now.budget)):
+def unfinished_run(results: Path, shard: tuple[int, int] | None, label: str | None) -> Run | None:
+    """The latest run, if it has something left: cases to run, or a failure to report.
+
+    Any other run is over, and its passes are not tonight's.
+    """
+    headers = {f: h for shards in find_runs(results) for f in shards if (h := read_header(f))}
+    own = [folder for folder, header in headers.items() if header.shard == shard]
+    if not own or headers[own[-1]].label != label:
+        return None
+    if not shard and void_after(results, own[-1]):
+        return None
+    run = load_shard(own[-1])
+    unrun = any(attempt.fails_run and not attempt.ran for attempt in run.attempts)
+    unreported = not run.closed and any(attempt.fails_run for attempt in run.attempts)
+    return run if unrun or unreported else None
+
+
+def require_same(run: Run, request: Request) -> None:
+    then, now = run.header, request.header
+    checks_differ = any(
+        case.skips_check != run.cases.get(case.id, case).skips_check for case in request.cases
+    )
+    options = [(each.digest, each.repeat, bool(each.budget)) for each in (then, now)]
+    if checks_differ or options[0] != options[1]:
         raise InputError(
             f"--resume: {run.name} ran other cases (matrix {then.matrix}, repeat {then.repeat}); "
             "give the options that it was started with"
         )
     stacks = Stacks(Environments(request.settings.pythons))
-    for attempt in run.attempts:
-        if attempt.ran:
-            old, case = attempt.stack, run.cases[attempt.case]
-            gpus = machine().usable if case.tier == "gpu" else []
-            # A card may have been swapped for its like, but not for another model.
-            gpu = next((gpu for gpu in gpus if gpu.name == old.gpu), gpus[0] if gpus else None)
-            if changes := stack_differences([old], [stacks.stack(case, gpu)]):
-                raise InputError(
-                    f"--resume: the stack has changed ({'; '.join(changes)}); start a new run"
-                )
-    return run
+    for attempt in (attempt for attempt in run.attempts if attempt.ran):
+        possible = stacks.possible(run.cases[attempt.case])
+        if not on_stacks([attempt], possible):
+            changes = "; ".join(stack_differences([attempt.stack], possible[:1]))
+            raise InputError(f"--resume: the stack has changed ({changes}); start a new run")

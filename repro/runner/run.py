@@ -12,22 +12,22 @@ from typing import Self
 from msgspec.structs import replace
 
 from repro.cases.case import Case
-from repro.causes import causes
-from repro.diagnosis.diagnose import diagnose
-from repro.errors import NothingToRunError, ReproError, StorageError
+from repro.errors import InputError, NothingToRunError, StorageError
 from repro.gpu.devices import machine
 from repro.judge.judge import judge
-from repro.records import Attempt, Ended, Note, Planned, Started
+from repro.records import Attempt, Ended, Note, Opened, Planned, Stack, Started
 from repro.runner.attempt import RunningAttempt
 from repro.runner.budget import OUT_OF_TIME, Allowance, allowance
 from repro.runner.host import Host, Placement
 from repro.runner.launcher import Launcher
 from repro.runner.recorder import Audience, JournalRecorder, Recorder
-from repro.runner.resume import run_to_resume
+from repro.runner.resume import require_same, unfinished_run
 from repro.runner.settings import Request
 from repro.stacks.environment import Environments
 from repro.stacks.install import survey
+from repro.store.finding import run_folders
 from repro.store.journal import Journal
+from repro.store.reader import JOURNAL
 from repro.store.run import Run, is_finished, load_shard
 from repro.vocabulary import Tier
 from repro.wording import command_line
@@ -86,14 +86,16 @@ class Runner:
         attempt = judge(started, case, observed, self._settings.baseline.get(started.key, []))
         if attempt.failed:
             running.end_log(attempt)
-        elif attempt.ran and causes()[cause := diagnose([observed.output]).cause].fatal:
-            self._note(f"{case.id} PASSED, BUT its output shows {cause}: read its log")
         self._recorder.append(Ended(attempt))
         if gpu and observed.survived:
             self._host.retire(gpu, f"a process of {case.id} survived SIGKILL")
         elif gpu and attempt.failed:
             self._host.probe(gpu)
         return replace(attempt, log=f"{self.request.folder}/{attempt.log}")
+
+    def stacks(self, case: Case) -> list[Stack]:
+        """Those on which its attempts can land."""
+        return self._host.stacks.possible(case)
 
     def stop(self) -> None:
         """End the processes that were kept for later attempts."""
@@ -143,14 +145,7 @@ class OpenRun(Runner):
         audience: Audience | None = None,
     ) -> Self:
         """`here` are the tiers that this machine itself must be able to run."""
-        try:
-            _require_stack(request, here)
-        except ReproError as error:
-            # Unrecorded, it would leave last night's pass as the latest run.
-            if results.is_dir():
-                with contextlib.suppress(StorageError):
-                    Journal.create(results, request.header).close(str(error))
-            raise
+        _require_stack(request, here)
         return cls(Journal.create(results, request.header), request, audience)
 
     @classmethod
@@ -161,8 +156,16 @@ class OpenRun(Runner):
         here: Sequence[Tier],
         audience: Audience | None = None,
     ) -> Self:
+        """Continue the latest run. If that has nothing left to do, start a new one."""
+        if not run_folders(results):
+            raise InputError(f"--resume: there is no run to continue in {results}")
+        if not (run := unfinished_run(results, request.header.shard, request.header.label)):
+            new = cls.create(results, request, here, audience)
+            new._note("--resume found nothing to continue, so this is a new run")
+            return new
         _require_stack(request, here)
-        journal = Journal.resume(run_to_resume(results, request).folders[0])
+        require_same(run, request)
+        journal = Journal.resume(run.folders[0])
         groups = load_shard(journal.folder).by_key()
         earlier = {key: [a for a in own if a.ran or a.excuse] for key, own in groups.items()}
         return cls(journal, replace(request, earlier=earlier), audience)
@@ -177,6 +180,15 @@ class OpenRun(Runner):
         if journal.error:
             run.problems.insert(0, str(journal.error))
         return run
+
+
+def record_refusal(results: Path, header: Opened, why: str, *, resuming: bool) -> None:
+    """Store a run that could not start, where an earlier pass would otherwise be the latest."""
+    with contextlib.suppress(StorageError, InputError, OSError):
+        if resuming and unfinished_run(results, header.shard, header.label):
+            return  # that run is not green, and must stay the one to continue
+        if results.is_dir() or any(results.absolute().parent.glob(f"*/*/{JOURNAL}")):
+            Journal.create(results, header).close(why)
 
 
 def _require_stack(request: Request, tiers: Sequence[Tier]) -> None:

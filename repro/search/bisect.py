@@ -1,11 +1,13 @@
 """A bisect: its versions, what was recorded for them, and where that leaves the search."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
+from repro.analysis.evidence import Bearing, bearing
 from repro.errors import InputError, suggest
 from repro.records import Attempt
 from repro.search.belief import Answer, Belief, Tally, believe, best_answer, choose
@@ -48,8 +50,10 @@ class Bisect(msgspec.Struct, kw_only=True):
     confidence: float = 0.95
     switch_cost: float = 10
     chased: Signature | None = None
+    like_cases: set[str] = set()  # those that showed it in the run given by --like
     entries: list[Entry] = []
     pending: Pending | None = None
+    return_to: str | None = None  # what was loaded before an unattended search, until it is again
 
     @classmethod
     def load(cls, folder: Path) -> "Bisect":
@@ -92,36 +96,59 @@ class Bisect(msgspec.Struct, kw_only=True):
         if not attempts:
             raise InputError(f"{run.name} has no attempts that are not recorded already")
         self._require_stack(version, attempts, run.name)
-        failures = [a for a in attempts if a.failed and a.excuse != "expected"]
-        # A lost attempt may be our own death, so only --like makes that the failure to chase.
-        adopted = self.chased is None and any(a.outcome != "lost" for a in failures)
-        if adopted:
-            if version != self.good_to_bad[-1]:
-                raise InputError(
-                    f"it is not yet known which failure to chase: record a failing run of "
-                    f"{self.good_to_bad[-1]} first, or start with --like RUN or --cause"
-                )
-            self.chased = commonest_failure(run)
-        shown = [a.case for a in failures if self.chased and self.chased.matches(a.signature)]
-        # The pass of a case that has never shown the failure does not clear a version.
-        telling = {*shown, *(case for entry in self.entries for case in entry.cases)}
-        passes = Counter(a.case for a in attempts if a.outcome == "passed")
-        # Until one has, any single case may be the only one that can.
-        passed = sum(passes[c] for c in telling) if telling else min(passes.values(), default=0)
-        if not (passed or failures):
-            raise InputError(f"{run.name} has none of the failing cases: {listed(sorted(telling))}")
+        adopted = self.chased is None and self._adopt(version, attempts)
+        counts: dict[str, Counter[Bearing]] = defaultdict(Counter)
+        for attempt in attempts:
+            says = bearing(attempt, run.cases[attempt.case], self.chased)
+            # An expected failure of another kind is how that case always goes.
+            if says != "other" or attempt.excuse != "expected":
+                counts[attempt.case][says] += 1
+        shown = [case for case, count in counts.items() if count["shows"]]
         entry = Entry(
             version=version,
-            passed=passed,
-            failed=len(shown),
-            other=len(failures) - len(shown),
+            passed=self._passes(counts, shown),
+            failed=sum(count["shows"] for count in counts.values()),
+            other=sum(count["other"] for count in counts.values()),
             note=run.name,
             attempts=[attempt.id for attempt in attempts],
-            cases=sorted(set(shown)),
+            cases=sorted(shown),
             adopted=adopted,
         )
+        if not (entry.passed or entry.failed or entry.other):
+            telling = listed(sorted(self._telling(shown)))
+            raise InputError(f"{run.name} has no whole attempt of the failing cases: {telling}")
         self.entries.append(entry)
         return entry
+
+    @property
+    def bad_end(self) -> str:
+        """The last version that can be tested."""
+        totals = self.totals()
+        testable = [version for version in self.good_to_bad if not totals[version]["skipped"]]
+        return (testable or self.good_to_bad)[-1]
+
+    def _adopt(self, version: str, attempts: list[Attempt]) -> bool:
+        """Settle which failure is chased, if these attempts show one."""
+        # A lost attempt may be our own death, so only --like makes that the failure to chase.
+        if not (failure := commonest_failure([a for a in attempts if a.outcome != "lost"])):
+            return False
+        if version != self.bad_end and not any(entry.failed for entry in self.entries):
+            raise InputError(
+                f"it is not yet known which failure to chase: record a failing run of "
+                f"{self.bad_end} first, or start with --like RUN or --cause"
+            )
+        self.chased = failure
+        return True
+
+    def _telling(self, shown: list[str]) -> set[str]:
+        return {*shown, *(case for entry in self.entries for case in entry.cases)}
+
+    def _passes(self, counts: dict[str, Counter[Bearing]], shown: list[str]) -> int:
+        """Only the passes of a case that has shown the failure clear a version."""
+        if telling := self._telling(shown) | (self.like_cases & counts.keys()):
+            return sum(counts[case]["clears"] for case in telling & counts.keys())
+        # Until one has, any single case may be the only one that can.
+        return min((count["clears"] for count in counts.values()), default=0)
 
     def _require_stack(self, version: str, attempts: list[Attempt], name: str) -> None:
         """Refuse a run that plainly ran on another version of the list."""
@@ -159,7 +186,7 @@ def standing(search: Bisect) -> Standing:
     current = order.index(search.entries[-1].version) if search.entries else None
     # The bad end shows which failure to chase, so it goes first unless that is known.
     unsettled = search.chased is None and not any(tally.failed for tally in belief.tallies)
-    only = len(order) - 1 if unsettled and not belief.tallies[-1].skipped else None
+    only = order.index(search.bad_end) if unsettled else None
     index, attempts = choose(belief, current, search.switch_cost, only)
     verb = "stay on" if index == current else "install"
     return Standing(
@@ -204,8 +231,11 @@ def _conclusion(search: Bisect, answer: Answer) -> Standing:
     return result
 
 
-def commonest_failure(run: Run) -> Signature:
-    seen = Counter(a.signature for a in run.attempts if a.failed and a.excuse != "expected")
-    if not seen:
-        raise InputError(f"{run.name} has no failure to chase")
-    return max(seen, key=lambda signature: (signature.outcome != "lost", seen[signature]))
+def commonest_failure(attempts: Sequence[Attempt]) -> Signature | None:
+    """An expected crash counts. An expected error, such as a cap's, only if nothing passed."""
+    failures = [attempt for attempt in attempts if attempt.failed]
+    if any(attempt.outcome == "passed" for attempt in attempts):
+        failures = [a for a in failures if (a.excuse, a.outcome) != ("expected", "error")]
+    unexpected = [attempt for attempt in failures if attempt.excuse != "expected"]
+    seen = Counter(attempt.signature for attempt in unexpected or failures)
+    return max(seen, key=lambda each: (each.outcome != "lost", seen[each]), default=None)

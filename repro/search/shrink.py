@@ -2,13 +2,14 @@
 
 import contextlib
 import time
-from collections import defaultdict, deque
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
+from repro.analysis.evidence import bearing, evidence, same_work
 from repro.cases.axes import AXES
 from repro.cases.case import Case, Training
 from repro.cases.vary import vary
@@ -77,12 +78,12 @@ def shrink_case(
         state = (
             load_state(path, ShrinkState)
             if path.exists()
-            else ShrinkState(case=case, chased=chased)
+            else ShrinkState(case=case.without_secrets(), chased=chased)
         )
-        if state.case.fingerprint != case.fingerprint:
+        if not same_work(state.case, case):
             raise InputError(f"{folder} holds the shrink of {state.case.id}; give another --state")
         save_state(path, state)
-        with contextlib.closing(_Oracle(state, path, settings, seconds, say)) as oracle:
+        with contextlib.closing(_Oracle(case, state, path, settings, seconds, say)) as oracle:
             shrinker = Shrinker(size_of(job), oracle)
             finished = False
             with contextlib.suppress(_OutOfTimeError):
@@ -109,6 +110,7 @@ def shrink_case(
 class _Oracle:
     def __init__(
         self,
+        case: Case,
         state: ShrinkState,
         path: Path,
         settings: RunnerSettings,
@@ -116,32 +118,35 @@ class _Oracle:
         say: Callable[[str], None],
     ) -> None:
         self.asked = 0
-        self._state, self._path, self._say = state, path, say
+        self._case, self._state, self._path, self._say = case, state, path, say
         self._deadline = time.monotonic() + seconds
-        self._recorded: dict[str, deque[Attempt]] = defaultdict(deque)
-        chases_lost = state.chased and state.chased.outcome == "lost"
-        for folders in find_runs(path.parent / "runs"):
-            run = load_run(folders)
-            for attempt in run.attempts:
-                usable = attempt.ran and not attempt.cut_short
-                if usable and (attempt.outcome != "lost" or chases_lost):
-                    self._recorded[run.cases[attempt.case].fingerprint].append(attempt)
+        self._earlier = [load_run(folders) for folders in find_runs(path.parent / "runs")]
+        self._recorded: dict[str, deque[Attempt]] = {}
         header = Opened(version=JOURNAL_VERSION, started=time.time(), matrix="shrink", digest="")
         request = Request(header, settings)
-        self._run = OpenRun.create(path.parent / "runs", request, [state.case.tier])
+        self._run = OpenRun.create(path.parent / "runs", request, [case.tier])
         self._planned: set[str] = set()
 
     def __call__(self, size: Size) -> int | None:
-        state, case = self._state, resized(self._state.case, size)
-        recorded = self._recorded[case.fingerprint]
+        state, case = self._state, resized(self._case, size)
+        if case.id not in self._recorded:
+            self._recorded[case.id] = deque(self._evidence(case))
+        recorded = self._recorded[case.id]
         attempt = recorded.popleft() if recorded else self._attempt(case)
         self.asked += 1
         if state.chased is None and attempt.failed:
             state.chased = attempt.signature
             save_state(self._path, state)
             self._say(f"chasing {state.chased}")
-        failed = attempt.failed and state.chased and state.chased.matches(attempt.signature)
-        return attempt.steps if failed else None
+        return attempt.steps if bearing(attempt, case, state.chased) == "shows" else None
+
+    def _evidence(self, case: Case) -> Iterator[Attempt]:
+        """From before this shrink was resumed. A lost attempt may have been our own death."""
+        for run in self._earlier:
+            for attempt in evidence(run, case, self._run.stacks(case)):
+                says = bearing(attempt, run.cases[attempt.case], self._state.chased)
+                if says != "none" and (says == "shows" or attempt.outcome != "lost"):
+                    yield attempt
 
     def _attempt(self, case: Case) -> Attempt:
         if time.monotonic() >= self._deadline:

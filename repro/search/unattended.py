@@ -20,6 +20,7 @@ from repro.store.finding import find_runs
 from repro.store.run import load_run
 from repro.versions import same_version
 from repro.vocabulary import FRAMEWORKS, Framework
+from repro.wording import inert
 
 # A switch command exits with this to say that a reboot is on its way.
 REBOOTING = 75
@@ -39,44 +40,68 @@ class Unattended:
     say: Callable[[str], None]
 
     def search(self, search: Bisect) -> Standing:
+        if not (search.return_to or search.pending or (self.folder / "runs").exists()):
+            self._note_start(search)
         while True:
             self._collect(search)
             now = standing(search)
             if not now.version:
+                self._go_back(search)
                 return now
             self.say(now.message)
-            if self._switch_to(now.version, search):
+            if problem := self._switch_to(now.version, search):
+                self.say(f"skipping {now.version}: {problem}")
+                search.entries.append(Entry(version=now.version, skipped=True, note=problem))
+                search.pending = None
+                search.save(self.folder)
+            else:
                 self._attempt(now.version, now.attempts or 1, search)
 
-    def _switch_to(self, version: str, search: Bisect) -> bool:
+    def _note_start(self, search: Bisect) -> None:
+        if len(loaded := self.loaded()) == 1 and not standing(search).done:
+            (version,) = loaded
+            listed = [each for each in search.versions if same_version(each, version)]
+            search.return_to = listed[0] if listed else version
+            search.save(self.folder)
+
+    def _go_back(self, search: Bisect) -> None:
+        """The last version tried is as likely as not a bad one."""
+        version = search.return_to
+        if version and (problem := self._switch_to(version, search)):
+            self.say(f"COULD NOT GO BACK to {version}, on which the search started: {problem}")
+        elif version:
+            self.say(f"back on {version}, on which the search started")
+        search.return_to = search.pending = None
+        search.save(self.folder)
+        totals = search.totals()
+        for each in sorted(self.loaded()) or ["nothing"]:
+            failed = any(totals[v]["failed"] for v in search.versions if same_version(v, each))
+            self.say(f"{each} is loaded now{', AND IT SHOWED THE FAILURE' if failed else ''}")
+
+    def _switch_to(self, version: str, search: Bisect) -> str | None:
+        """None once it is loaded, or else why it is not."""
         pending = search.pending
         switches = pending.switches if pending and pending.version == version else 0
         # A switch that was cut off may have left half an install that reports the new version.
         cut_off = switches > 0 and not (pending and pending.switched)
-        if not cut_off and self._is_loaded(version, search):
-            return True
-        problem = "it is still not loaded after a restart"
-        if switches < _MAX_SWITCHES:
-            search.pending = Pending(version, switches + 1)
-            search.save(self.folder)
-            code = self._call_switch(version)
-            if code in (0, REBOOTING):
-                search.pending = Pending(version, switches + 1, switched=True)
-                search.save(self.folder)
-            if code == REBOOTING:
-                raise RebootPendingError("waiting for the reboot; run this command again after it")
-            if code == 0 and self._is_loaded(version, search):
-                return True
-            found = ", ".join(sorted(self.loaded()))
-            wrong = f"{found} is loaded instead" if found else "nothing loads; try `repro doctor`"
-            problem = f"the switch command exited {code}" if code else wrong
-        elif self._is_loaded(version, search):  # the command reboots before it can exit
-            return True
-        self.say(f"skipping {version}: {problem}")
-        search.entries.append(Entry(version=version, skipped=True, note=problem))
-        search.pending = None
+        # A command that reboots before it can exit is cut off every time.
+        if (not cut_off or switches >= _MAX_SWITCHES) and self._is_loaded(version, search):
+            return None
+        if switches >= _MAX_SWITCHES:
+            return "it is still not loaded after a restart"
+        search.pending = Pending(version, switches + 1)
         search.save(self.folder)
-        return False
+        code = self._call_switch(version)
+        if code not in (0, REBOOTING):
+            return f"the switch command exited {code}"
+        search.pending = Pending(version, switches + 1, switched=True)
+        search.save(self.folder)
+        if code == REBOOTING:
+            raise RebootPendingError("waiting for the reboot; run this command again after it")
+        if self._is_loaded(version, search):
+            return None
+        found = ", ".join(sorted(self.loaded()))
+        return f"{found} is loaded instead" if found else "nothing loads; try `repro doctor`"
 
     def _call_switch(self, version: str) -> int:
         command = [part.replace("{version}", version) for part in self.switch]
@@ -113,7 +138,7 @@ class Unattended:
             raise RebootPendingError("the run was interrupted; run this command again")
         if code not in (0, 1) or not find_runs(self.folder / results):
             said = progress.output.kept().decode(errors="replace").strip()
-            raise InputError(f"the cases could not be run (exit {code}):\n{said[-2000:]}")
+            raise InputError(f"the cases could not be run (exit {code}):\n{inert(said[-2000:])}")
 
     def _collect(self, search: Bisect) -> None:
         """Count the last round, however it ended."""

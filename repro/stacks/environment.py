@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from repro.cases.case import Case
+from repro.cases.variables import decides_what_loads
 from repro.errors import InputError, suggest
 from repro.shipped import ROOT
 from repro.vocabulary import FRAMEWORKS, Framework
@@ -30,7 +31,7 @@ class Environments:
         """None for a command, which brings its own."""
         if not case.framework:
             return None
-        loading = {k: v for k, v in case.env.items() if k.endswith(("PATH", "PRELOAD"))}
+        loading = {k: v for k, v in case.env.items() if decides_what_loads(k)}
         return self.named(case.framework, loading)
 
     def named(

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from repro.diagnosis.endings import name_ending
+from repro.endings import name_ending
 from repro.errors import InputError
 from repro.isolation.asking import ask
 from repro.shipped import WORKER
@@ -36,6 +36,14 @@ class Install:
         if facts.cuda or not facts.cuda_build or len(runtimes) != 1:
             return facts.cuda
         return ".".join(runtimes[0].split(".")[:2])
+
+    @property
+    def cublas_version(self) -> str | None:
+        """The one that loaded, else the wheel's: TensorFlow loads it only for work on a card."""
+        wheels = [v for name, v in self.facts.packages.items() if name.startswith("nvidia-cublas")]
+        if self.facts.cublas or not self.facts.cuda_build or len(wheels) != 1:
+            return self.facts.cublas
+        return ".".join(wheels[0].split(".")[:3])
 
     @property
     def cudnn_version(self) -> str | None:

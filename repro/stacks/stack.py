@@ -1,12 +1,15 @@
 """The stack that a case runs on here."""
 
+import os
 import platform
 
 from msgspec.structs import replace
 
 from repro.cases.case import Case
+from repro.cases.variables import changes_behaviour, hidden
 from repro.gpu.devices import machine
 from repro.gpu.messages import Gpu
+from repro.kinds import kind_of
 from repro.records import Stack
 from repro.stacks.environment import Environment, Environments
 from repro.stacks.install import Install, survey
@@ -33,11 +36,16 @@ class Stacks:
             host=self._host,
             python=platform.python_version(),
             os=f"{platform.system()} {platform.release()}",
+            variables=tuple(
+                f"{name}={value}"
+                for name, value in sorted(hidden(os.environ).items())
+                if changes_behaviour(name)
+            ),
         )
         if gpu:
             stack = replace(stack, gpu_uuid=gpu.uuid, gpu=gpu.name, driver=machine().driver)
         if not (install := self.install(case)):
-            return stack
+            return replace(stack, interpreter=kind_of(case).program())
         framework, version = install.environment.framework, install.framework_version
         return replace(
             stack,
@@ -46,4 +54,11 @@ class Stacks:
             framework=version and f"{framework} {version}",
             keras=install.facts.packages.get("keras") if TRAITS[framework].uses_keras else None,
             python=install.facts.python,
+            cublas=install.cublas_version,
+            interpreter=install.environment.interpreter,
         )
+
+    def possible(self, case: Case) -> list[Stack]:
+        """One for each card that it may get."""
+        gpus = machine().usable if case.tier == "gpu" else []
+        return [self.stack(case, gpu) for gpu in gpus] or [self.stack(case, None)]

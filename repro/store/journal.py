@@ -28,7 +28,7 @@ from repro.records import (
     Resumed,
     Started,
 )
-from repro.store.reader import JOURNAL, NO_END, checkpoint_path, read_records, unsupervised
+from repro.store.reader import JOURNAL, NO_END, STAMP, checkpoint_path, read_records, unsupervised
 
 _SYNC_INTERVAL = 2.0
 
@@ -55,7 +55,7 @@ class Journal:
 
     @classmethod
     def create(cls, results: Path, header: Opened) -> Self:
-        stamp = datetime.fromtimestamp(header.started, UTC).strftime("%Y%m%d-%H%M%S")
+        stamp = datetime.fromtimestamp(header.started, UTC).strftime(STAMP)
         self = cls(results.absolute() / f"{stamp}-{secrets.token_hex(2)}")
         self.append(header)
         sync_folder(self.folder)
@@ -105,13 +105,14 @@ class Journal:
         with self._mutex, self._storing():
             if not (attempt := self._open.get(attempt_id)):
                 return
-            sync = time.monotonic() - self._synced.get(attempt_id, 0) > _SYNC_INTERVAL
+            due = time.monotonic() - self._synced.get(attempt_id, 0) > _SYNC_INTERVAL
+            sync = due or state.trouble is not None  # the machine may be about to go with its card
             if sync:
                 self._synced[attempt_id] = time.monotonic()
             if output or sync:
                 self._write(self.folder / str(attempt.log), *(output or (None, b"")), sync=sync)
-            # Of fixed size and within one sector, so that it is never seen half written.
-            padded = msgspec.json.encode(state).ljust(128)
+            # Of fixed size and within one page, so that it is never seen half written.
+            padded = msgspec.json.encode(state).ljust(1024)
             self._write(checkpoint_path(self.folder, attempt), 0, padded, sync=sync)
 
     def retired(self) -> dict[str, str]:

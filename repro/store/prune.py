@@ -19,9 +19,9 @@ def prune_logs(results: Path, keep: int) -> tuple[int, int]:
     for folder in [folder for run in runs[: max(0, len(runs) - keep)] for folder in run]:
         with contextlib.suppress(Timeout), FileLock(folder / "lock", blocking=False):
             records = read_records(folder)[0]
-            ended = {record.attempt.id for record in records if isinstance(record, Ended)}
+            ended = {record.attempt.log for record in records if isinstance(record, Ended)}
             for log in folder.glob("logs/*.log"):
-                if log.stem in ended:
+                if f"logs/{log.name}" in ended:
                     count, freed = count + 1, freed + log.stat().st_size
                     log.unlink()
     return count, freed

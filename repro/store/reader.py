@@ -1,6 +1,7 @@
 """Read a run's folder."""
 
 import contextlib
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,10 +11,12 @@ from repro.cases.case import Case
 from repro.errors import InputError, refuse_newer
 from repro.isolation.progress import Told
 from repro.judge.judge import judge
-from repro.judge.observed import CutOff, Lost, Observed
+from repro.judge.observed import CutOff, Exited, Lost, Observed, TimedOut
 from repro.records import JOURNAL_VERSION, Attempt, Checkpoint, Opened, Record
+from repro.store.secrets import without_secrets
 
 JOURNAL = "journal.jsonl"
+STAMP = "%Y%m%d-%H%M%S"  # how a run's name begins, in UTC
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 NO_END = Lost("no end was recorded: pytest or the machine died, or it is still running")
 
@@ -57,7 +60,7 @@ def read_records(folder: Path) -> tuple[list[Record], int]:
                     raise InputError(f"{journal.name}: line {number} is damaged: {error}") from None
                 break
             intact += len(line)
-    return records, intact
+    return list(without_secrets(records)), intact
 
 
 def _decode(line: bytes) -> Record:
@@ -79,5 +82,11 @@ def unsupervised(folder: Path, started: Attempt, case: Case, end: CutOff | Lost)
         state = msgspec.json.decode(checkpoint_path(folder, started).read_bytes(), type=Checkpoint)
     with contextlib.suppress(OSError):
         output = (folder / str(started.log)).read_bytes()
-    told = Told(steps=state.steps, phase=state.phase)
-    return judge(started, case, Observed(end, told, output, seconds=state.seconds))
+    told = Told(steps=state.steps, phase=state.phase, stopped=state.stopped)
+    observed = Observed(end, told, output, seconds=state.seconds, gpu=state.trouble)
+    if state.timed_out:
+        limit, seconds, length = state.timed_out
+        observed = replace(observed, end=TimedOut(limit, seconds), evidence=output[:length])
+    elif state.exit_code:
+        observed = replace(observed, end=Exited(state.exit_code))
+    return judge(started, case, observed)

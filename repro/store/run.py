@@ -24,11 +24,17 @@ class Run:
     problems: list[str] = field(default_factory=list)
     unselected: int = 0  # how many cases pytest deselected
     retired_a_gpu: bool = False
+    closed: bool = False  # by its own process, and not early
 
     @property
     def name(self) -> str:
         more = len(self.folders) - 1
         return self.folders[0].name + (f" (+{more} shards)" if more else "")
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it was given only part of its matrix."""
+        return bool(self.unselected or self.header.left_out)
 
     def by_key(self) -> dict[str, list[Attempt]]:
         grouped = defaultdict(list)
@@ -96,10 +102,13 @@ def load_shard(folder: Path) -> Run:
                 stopped = unfinished
             case records.Closed():
                 stopped = record.stopped or ""
+    logs = {f"logs/{log.name}" for log in folder.glob("logs/*.log")}
     for attempt in attempts.values():
         if attempt.id in unended:
             attempt = unsupervised(folder, attempt, run.cases[attempt.case], NO_END)
-        run.attempts.append(replace(attempt, log=attempt.log and f"{folder}/{attempt.log}"))
+        log = f"{folder}/{attempt.log}" if attempt.log in logs else None  # or it was pruned
+        run.attempts.append(replace(attempt, log=log))
+    run.closed = not stopped
     if stopped:
         run.problems.append(f"the run stopped early: {stopped}")
     recorded = run.by_key()

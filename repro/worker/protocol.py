@@ -219,6 +219,7 @@ class Surveyed(Event):
     cuda_build: bool | None = None
     cuda: str | None = None
     architectures: list[str] = field(default_factory=list)
+    cublas: str | None = None  # the one that loaded
     cudnn_number: int | None = None
     cudnn_error: str | None = None
     cudnn_off_path: bool = False  # the wheel is there, but the framework does not find it

@@ -20,6 +20,7 @@ from .protocol import Surveyed
 
 _PACKAGE = re.compile(r"(\w+)-([^-]+)(?:-py.*)?\.(?:dist|egg)-info")
 _CUDNN_FILE = re.compile(r"(lib)?cudnn\w*\.(so|dll)")
+_CUBLAS_FILE = re.compile(r"libcublas\.so|cublas64_\d+\.dll")
 # The function that makes the main library load each part and compare versions.
 _VERSION_CHECKS = {
     8: ["OpsInfer", "OpsTrain", "AdvInfer", "AdvTrain"],
@@ -45,6 +46,7 @@ def main(framework: str, depth: str) -> None:
         if facts.cuda_build:
             own.load_cudnn(facts)
             channel.send(facts)
+        facts.cublas = _loaded_cublas()
         _check_cudnn(facts, channel)
     facts.finished = True
     channel.send(facts)
@@ -62,6 +64,16 @@ def _packages() -> dict[str, str]:
 def _wheel_folder() -> str | None:
     folders = [os.path.join(folder, "nvidia", "cudnn") for folder in sys.path]
     return next(filter(os.path.isdir, folders), None)
+
+
+def _loaded_cublas() -> str | None:
+    for path in _loaded_files(_CUBLAS_FILE):
+        library, parts = ctypes.CDLL(path), [ctypes.c_int() for _ in range(3)]
+        if not any(
+            library.cublasGetProperty(i, ctypes.byref(part)) for i, part in enumerate(parts)
+        ):
+            return ".".join(str(part.value) for part in parts)
+    return None
 
 
 def _check_cudnn(facts: Surveyed, channel: Channel) -> None:
@@ -83,18 +95,18 @@ def _check_cudnn(facts: Surveyed, channel: Channel) -> None:
     facts.cudnn_neighbours = [os.path.basename(path) for path in beside]
 
 
-def _loaded_files() -> list[str]:
+def _loaded_files(name: re.Pattern[str] = _CUDNN_FILE) -> list[str]:
     paths: Any = []
     if sys.platform == "win32":
         modules, size = (ctypes.c_void_p * 4096)(), ctypes.c_ulong()
         ctypes.windll.psapi.EnumProcessModules(
             ctypes.c_void_p(-1), modules, ctypes.sizeof(modules), ctypes.byref(size)
         )
-        name = ctypes.create_unicode_buffer(4096)
+        text = ctypes.create_unicode_buffer(4096)
         for module in filter(None, modules):
-            ctypes.windll.kernel32.GetModuleFileNameW(ctypes.c_void_p(module), name, len(name))
-            paths.append(name.value)
+            ctypes.windll.kernel32.GetModuleFileNameW(ctypes.c_void_p(module), text, len(text))
+            paths.append(text.value)
     elif sys.platform == "linux":
         with open("/proc/self/maps") as maps:
             paths = [line.rstrip("\n").split(None, 5)[-1] for line in maps]
-    return sorted({path for path in paths if _CUDNN_FILE.match(os.path.basename(path))})
+    return sorted({path for path in paths if name.match(os.path.basename(path))})

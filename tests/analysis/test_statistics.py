@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binom
 
 from repro.analysis.compare import REGRESSIONS, compare_attempts
-from repro.analysis.rates import Exposure, exposure, statement, upper_bound
+from repro.analysis.rates import Exposure, exposure, interval, statement, upper_bound
 from tests.support.runs import CRASH, attempt
 
 KNOWN = [attempt(**CRASH).signature, attempt(**CRASH | {"phase": "exit"}).signature]
@@ -29,6 +29,22 @@ def test_faults_at_start_or_exit_count_per_attempt():
         attempt(steps=7, outcome="not-run"),
     ]
     assert exposure(attempts) == Exposure(250, 1, 5, 3)
+
+
+def test_once_there_are_failures_it_gives_the_estimate_and_both_ends():
+    died = exposure([attempt(steps=9, **CRASH) for _ in range(6)])
+    assert str(died) == (
+        "6 of 6 attempts failed; 6 failures in 60 steps: about 10% (1 in 27 to 21%, at 95%)"
+    )
+    low, high = interval(6, 60)
+    assert [binom.sf(5, 60, low), binom.cdf(6, 60, high)] == pytest.approx([0.025, 0.025])
+
+
+@pytest.mark.parametrize("outcome", ["leaked", "wrong-result"])
+def test_what_is_wrong_with_every_step_is_no_rare_failure(outcome):
+    spoiled = exposure([attempt(steps=3000, outcome=outcome, phase="training")])
+    assert spoiled == Exposure(0, 0, 1, 1)
+    assert "fewer than" not in str(spoiled)
 
 
 def change(old, new, known=KNOWN):

@@ -81,6 +81,8 @@ def test_files_as_people_save_them(load, saved):
         (EXAMPLE + "logits = true", "logits: the model's loss is mse"),
         (EXAMPLE + "embedding_size = 8", "has no embedding"),
         (EXAMPLE + 'expect = "oom"', "cases[0]: expect: unknown value 'oom'"),
+        (EXAMPLE + 'expect = { ending = "SIGABORT" }', "did you mean 'SIGABRT'"),
+        (EXAMPLE + 'expect = { ending = "exit3" }', "no attempt ends in 'exit3'"),
         ("version = 2\n" + EXAMPLE, "needs a newer cudnn-rnn-repro"),
         (EXAMPLE + 'env = { CUDA_VISIBLE_DEVICES = "1" }', "the lease sets"),
         (
@@ -160,6 +162,18 @@ def test_a_cause_alone_does_not_excuse_a_crash(load):
     assert expect.matches(Signature("error", "out-of-memory", "exit 1", "training"))
     assert not expect.matches(Signature("crashed", "out-of-memory", "SIGSEGV", "training"))
     assert not expect.matches(Signature("error", "unknown", "exit 1", "training"))
+
+
+@pytest.mark.parametrize(
+    ("typed", "ending"),
+    [
+        ("sigsegv", "SIGSEGV"),
+        ("Exit  3", "exit 3"),
+        ("0xc0000005", "0xC0000005 STATUS_ACCESS_VIOLATION"),
+    ],
+)
+def test_an_ending_as_people_type_it(load, typed, ending):
+    assert one(load, f'expect = {{ ending = "{typed}" }}').expect.ending == ending
 
 
 def test_imdb_changes_length_at_every_step_and_meets_the_reported_ones_first():

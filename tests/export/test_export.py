@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from repro.cases.matrix import load_matrix, shipped_models
+from repro.export.bug_report import Scrubber
 from repro.export.script import script
 from repro.kinds import kind_of
 from repro.worker import protocol
@@ -86,6 +87,18 @@ def test_a_scripts_job_is_the_workers(matrix):
     for each in load_matrix(matrix, ["gpu"])[::4]:
         literal = script(each).partition("\nJOB = ")[2].partition("\n\n")[0]
         assert eval(literal, vars(protocol)) == kind_of(each).worker_job()
+
+
+def test_a_library_path_keeps_its_meaning_and_loses_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/first-user")
+    path = f"/home/first-user/lib:/opt/{getpass.getuser()}/lib:/home/shared/lib"
+    text = script(case(**TINY, env={"LD_LIBRARY_PATH": path}), Scrubber([]).clean)
+    assert "first-user" not in text
+    head = text.partition("\n\n\n")[0].partition("import contextlib")[0]
+    (tmp_path / "head.py").write_text(head + "print(os.environ['LD_LIBRARY_PATH'])")
+    assert (
+        subprocess.check_output([sys.executable, tmp_path / "head.py"], text=True).strip() == path
+    )
 
 
 def test_users_text_stays_text_in_the_script():

@@ -157,3 +157,38 @@ def test_core_dumps_are_off_unless_asked_for(project):
     assert Path(project.attempts()[0]["log"]).read_text().startswith("0 ")
     project.run("--core-dumps")
     assert Path(project.attempts()[0]["log"]).read_text().endswith("True\n")
+
+
+@pytest.mark.parametrize(
+    ("fault", "how", "workers"),
+    [
+        *(("printed", how, 0) for how in ("ctrl-c", "sigterm", "budget")),
+        *(("xid", how, 0) for how in ("sigterm", "budget", "sigkill")),
+        ("printed", "sigterm", 1),
+        ("xid", "sigterm", 1),
+    ],
+)
+def test_an_interrupted_attempt_keeps_the_fault_that_it_had_shown(
+    project, gpus, fault, how, workers
+):
+    shows, cause = {
+        "printed": ("print('an illegal memory access was encountered')", "illegal-access"),
+        "xid": ("open('gpus/xid0', 'w').write('79'); time.sleep(1)", "gpu-lost"),
+    }[fault]
+    code = (
+        f"import os, time\nif not os.path.exists('go'): {shows}; print('step 3'); time.sleep(600)"
+    )
+    project.matrix(python("job", code, progress=r"step (\d)"), python("next", "pass"))
+    options = ["-n", workers, *["--budget=8s"] * (how == "budget")]
+    process = project.start_run(
+        *options, tier="gpu", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
+    wait_for(lambda: 3 in project.checkpoints())
+    if how != "budget":
+        process.send_signal(getattr(signal, how.replace("ctrl-c", "sigint").upper()))
+    process.communicate()
+    assert project.attempts()[0]["cause"] == cause
+    if how != "budget":
+        (project.folder / "go").touch()
+        wait_for(lambda: not project.processes())
+        assert "FAILED: 1 failed, 1 passed" in project.run(*options, "--resume", tier="gpu", code=1)

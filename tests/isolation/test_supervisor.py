@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repro.cases.case import Limits
-from repro.diagnosis.endings import is_crash, name_ending
+from repro.endings import is_crash, name_ending
 from repro.isolation import output
 from repro.isolation.spawning import spawn
 from repro.isolation.supervisor import Clocks, supervise

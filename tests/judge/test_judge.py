@@ -125,3 +125,47 @@ def test_a_release_that_lacks_a_setting_is_left_out():
     lacking = Told(stopped=Stopped("not-run", "no float16", "startup"))
     assert judged(told=lacking).excuse == "unsupported"
     assert judged(Exited(-11), lacking).fails_run
+
+
+ILLEGAL = b"CUDA error: an illegal memory access was encountered\n"
+
+
+@pytest.mark.parametrize("end", [Exited(0), CutOff("it was interrupted")])
+@pytest.mark.parametrize("settings", [MODEL, COMMAND], ids=["model", "command"])
+def test_a_fault_that_it_showed_counts_however_it_went_on(end, settings):
+    for seen, cause in [
+        ({"output": ILLEGAL}, "illegal-access"),
+        ({"output": OOM + b"\n" + ILLEGAL}, "illegal-access"),
+        ({"output": b"CUDNN_STATUS_EXECUTION_FAILED"}, "cudnn-execution"),
+        ({"gpu": GpuReadings(xids=[79])}, "gpu-lost"),
+    ]:
+        attempt = judged(end, settings=settings, **seen)
+        assert (attempt.outcome, attempt.cause, attempt.fails_run) == ("error", cause, True)
+    assert not judged(end, settings=settings, output=OOM).failed
+
+
+def test_a_wrong_result_survives_an_interruption():
+    told = replace(DONE, stopped=Stopped("wrong-result", "off by 1", "check"))
+    assert judged(CutOff("it was interrupted"), told).outcome == "wrong-result"
+
+
+def test_a_card_that_could_not_be_used_fails_only_the_gpu_tier():
+    warning = b"UserWarning: The NVIDIA driver on your system is too old"
+    assert judged(settings=COMMAND, output=warning).outcome == "passed"
+    assert judged(settings=COMMAND | {"tier": "gpu"}, output=warning).cause == "driver-mismatch"
+
+
+@pytest.mark.parametrize(
+    ("code", "output", "excused"),
+    [
+        (127, b"error: cannot start 'x': No such file or directory", False),
+        (2, b"python: can't open file 'trian.py': [Errno 2] No such file or directory", False),
+        (1, b"python: No module named trian", False),
+        (1, b"ValueError: as expected", True),
+    ],
+)
+def test_nothing_excuses_a_program_that_is_not_there(code, output, excused):
+    attempt = judged(Exited(code), Told(), COMMAND | {"expect": "error"}, output=output)
+    assert bool(attempt.excuse) == excused
+    known = judged(Exited(code), Told(), COMMAND, [attempt.signature], output=output)
+    assert bool(known.excuse) == excused

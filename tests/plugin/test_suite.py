@@ -19,7 +19,7 @@ OOM = "raise RuntimeError('CUDA out of memory. Tried to allocate 2 GiB')"
 def test_a_failure_reads_well_and_its_rerun_command_works(project):
     code = "import os; print('step 27255'); print('CUDA_ERROR_LAUNCH_FAILED: x'); os.abort()"
     project.matrix(python("it's <mine>", code, progress=r"step (\d+)"), python("other", "pass"))
-    out = project.run("--junitxml=junit.xml", code=1)
+    out = project.run("--junitxml=junit.xml", "--isolation=spawn", "--no-check", code=1)
     assert re.search(
         r"it's <mine>-cpu crashed at training step 27,255 after \S+ s \(SIGABRT\)", out
     )
@@ -32,6 +32,7 @@ def test_a_failure_reads_well_and_its_rerun_command_works(project):
     assert (properties["cause"], properties["os"][:5]) == ("launch-failure", "Linux")
 
     rerun = shlex.split(re.search(r"^rerun +(.*)", out, re.M)[1])
+    assert {"--isolation=spawn", "--no-check"} < set(rerun)
     assert "collected 1 item\n" in project.repro(*rerun[1:], code=1)
 
 
@@ -114,13 +115,83 @@ def test_a_repeat_that_outlasts_the_budget_has_hung_and_stays_failed(project):
 
 
 def test_a_doubtful_pass_is_pointed_out(project):
-    project.matrix(
-        python("caught", "print('CUDA error: an illegal memory access was encountered')"),
-        python("silent", "print('epoch 1')", progress=r"step (\d+)"),
-    )
-    out = project.run()
-    assert "caught-cpu PASSED, BUT its output shows illegal-access" in out
-    assert "the progress pattern counted no step: silent-cpu" in out
+    project.matrix(python("silent", "print('epoch 1')", progress=r"step (\d+)"))
+    assert "the progress pattern counted no step: silent-cpu" in project.run()
+
+
+def test_a_fatal_error_fails_a_program_that_goes_on_however_much_it_prints(project):
+    noise = "print(('x' * 99 + '\\n') * 20_000);"
+    fatal = "print('CUDA error: an illegal memory access was encountered');"
+    caught = "print('torch.OutOfMemoryError: CUDA out of memory');"
+    project.matrix(python("buried", noise + fatal + noise), python("caught", caught))
+    project.run(code=1)
+    outcomes = [(each["outcome"], each["cause"]) for each in project.attempts()]
+    assert outcomes == [("error", "illegal-access"), ("passed", "none")]
+
+
+@pytest.mark.parametrize("arguments", [["train.py"], ["--", "python", "train.py"], ["m.toml"]])
+def test_a_program_on_the_command_line_is_refused_not_ignored(project, arguments):
+    (project.folder / "train.py").write_text("exit(1)")
+    project.matrix(python("job", "pass"))
+    project.repro("run", *arguments, code=4)
+    assert "is not a case of the suite" in project.stderr
+
+
+@pytest.mark.parametrize("how", ["finished", "label", "empty-journal"])
+def test_resume_never_certifies_an_old_run(project, how):
+    project.matrix(*(python(name, "import os; exit(os.path.exists('bad'))") for name in "ab"))
+    project.run()
+    if how != "finished":  # cut its second case off, so that there would be something to continue
+        (journal,) = project.folder.glob("results/*/journal.jsonl")
+        journal.write_text("".join(journal.read_text().splitlines(keepends=True)[:4]))
+    if how == "empty-journal":
+        (project.folder / "results/later").mkdir()
+        (project.folder / "results/later/journal.jsonl").touch()
+    (project.folder / "bad").touch()
+    out = project.run("--resume", *["--label=tonight"] * (how == "label"), code=1)
+    assert "FAILED: 2 failed" in out
+    assert "nothing to continue" in out
+
+
+@pytest.mark.parametrize("results", ["results", "history/{}"])
+def test_a_refused_run_does_not_leave_the_last_pass_as_the_latest(project, results):
+    project.matrix(python("job", "pass"))
+    project.run(f"--results={results.format('monday')}")
+    project.matrix(python("job", "pass", stesp=3))
+    project.run(f"--results={results.format('tuesday')}", code=4)
+    out = project.repro("report", results.partition("/")[0])
+    assert out.startswith("FAILED")
+    assert "unknown key 'stesp'" in out
+
+
+@pytest.mark.parametrize(
+    ("marks", "tiers"),
+    [
+        ("not (gpu)", "cpu"),
+        ("not(cpu)", "gpu"),
+        ("cpu and not  gpu", "cpu"),
+        ("gpu or cpu", "gpu cpu"),
+    ],
+)
+def test_marks_are_read_as_pytest_reads_them(project, marks, tiers):
+    project.matrix(python("job", "pass"))
+    out = project.repro("run", "--matrix=m.toml", "-m", marks, "--collect-only")
+    assert re.findall(r"job-(\w+)", out) == tiers.split()
+    assert ("on the GPU" in out) == ("gpu" in tiers)
+
+
+def test_a_programs_output_gives_ci_no_commands(project):
+    lines = [
+        "::stop-commands::x",
+        "\t::error::CUDA_ERROR_LAUNCH_FAILED",
+        "a ##[group]b ##vso[task.x]",
+    ]
+    project.matrix(python("::warning::job", f"print(*{lines}, sep='\\n'); exit(1)"))
+    project.env["CI"] = "true"
+    said = project.run(code=1) + project.repro("report", "results")
+    said += project.repro("explain", project.attempts()[0]["log"])
+    assert "stop-commands" in said
+    assert not re.search(r"^\s*::|##\w*\[", said, re.M)
 
 
 def test_the_log_of_a_silent_failure_explains_itself(project):

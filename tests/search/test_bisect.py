@@ -139,6 +139,49 @@ def test_only_the_chased_failure_counts_from_a_run(started):
     assert (counts[1], counts[5]) == ((1, 0, 1), (1, 1, 0))
 
 
+def rows(project):
+    return {row["version"]: row for row in project.json("bisect", "status")["versions"]}
+
+
+@pytest.mark.parametrize("start", ["--like=like", "--cause=launch-failure"])
+def test_another_cases_passes_do_not_clear_a_version(project, start):
+    x, y = (case(name=name, command=["x"]) for name in "xy")
+    write_run(project.folder / "like", [x, y], [attempt(x.id, **CRASH), attempt(y.id)])
+    (project.folder / "versions.txt").write_text("\n".join(VERSIONS))
+    project.repro("bisect", "start", "versions.txt", start)
+    other = CRASH | {"cause": "out-of-memory"}
+    attempts = [each for _ in range(9) for each in (attempt(x.id, **other), attempt(y.id))]
+    project.repro(
+        "bisect", "record", "441.66", "--run", write_run(project.folder, [x, y], attempts)
+    )
+    assert (rows(project)["441.66"]["passed"], rows(project)["441.66"]["skipped"]) == (0, True)
+
+
+def test_an_expected_crash_is_still_the_failure_and_an_expected_refusal_is_not(started):
+    x, y, capped = (case(name=name, command=["x"]) for name in ("x", "y", "capped"))
+    refused = {"outcome": "error", "cause": "out-of-memory", "excuse": "expected"}
+    for version, fields in [("450.99", CRASH | {"excuse": "expected"}), ("431.60", {})]:
+        attempts = [attempt(x.id, **fields), attempt(y.id), attempt(capped.id, **refused)]
+        run = write_run(started.folder, [x, y, capped], attempts)
+        started.repro("bisect", "record", version, "--run", run)
+    counts = [[row[key] for key in ("passed", "failed", "other")] for row in rows(started).values()]
+    assert (counts[0], counts[-1]) == ([1, 0, 0], [0, 1, 0])
+
+
+def test_a_search_gets_past_a_bad_end_that_will_not_install_and_goes_back(started, gpus):
+    (gpus / "driver").write_text("431.86")
+    (started.folder / "switch").write_text('[ "$1" != 450.99 ] && printf %s "$1" > gpus/driver')
+    crashes = "import os; open('gpus/driver').read() >= '442.23' and os.abort()"
+    started.matrix(python("job", crashes))
+    command = "bisect", "run", "--switch=sh switch", "--matrix=m.toml"
+    assert started.json(*command)["first_bad"] == "442.23"
+    assert (gpus / "driver").read_text() == "431.86"
+    assert "431.86 is loaded now\n" in started.stderr
+    (gpus / "driver").write_text("445.75")  # the user's own choice, which a later boot must keep
+    started.json(*command)
+    assert "445.75 is loaded now, AND IT SHOWED THE FAILURE" in started.stderr
+
+
 def test_many_easy_cases_do_not_clear_a_version_before_the_failing_one_is_known(started):
     cases = [case(name=f"job{n}", command=["x"]) for n in range(40)]
     run = write_run(started.folder, cases, [attempt(each.id) for each in cases * 2])

@@ -1,4 +1,5 @@
 import random
+import sys
 
 import pytest
 
@@ -49,3 +50,17 @@ def test_a_real_shrink_resumes_and_keeps_to_its_signature(project):
     assert project.json("shrink", "--run=results") == result
     assert sorted(project.folder.glob("shrink/runs/*/logs/*")) == logs
     assert "(SIGABRT)" in project.run("--matrix=shrink/smallest.toml", code=1)
+
+
+def test_attempts_of_another_interpreter_are_not_reused(project):
+    smallest = {"batch_size": 1, "units": 1, "seq_length": 1, "steps": 1}
+    project.matrix(TINY | smallest)
+    for name, code in [("broken", 3), ("mended", 0)]:
+        script = f'case "$*" in *survey*) exec {sys.executable} "$@";; esac; exit {code}'
+        (project.folder / name).write_text(f"#!/bin/sh\n{script}")
+        (project.folder / name).chmod(0o755)
+    project.run("--python=torch=./broken", code=1)
+    assert project.json("shrink", "--run=results", "--python=torch=./broken")["reproduced"]
+    assert not project.json("shrink", "--run=results", "--python=torch=./mended", code=1)[
+        "reproduced"
+    ]

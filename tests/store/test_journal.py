@@ -1,3 +1,5 @@
+import importlib.metadata
+import platform
 import shutil
 from pathlib import Path
 
@@ -28,7 +30,7 @@ def test_pruning_keeps_every_record(project):
     before = project.attempts(runs[0])
     assert "deleted 2 logs" in project.repro("prune", "results", "--keep=1")
     assert [len(list(run.glob("logs/*"))) for run in runs] == [0, 0, 1]
-    assert project.attempts(runs[0]) == before
+    assert project.attempts(runs[0]) == [each | {"log": None} for each in before]
 
 
 @pytest.mark.parametrize(
@@ -64,9 +66,21 @@ def test_what_format_version_1_stored_still_opens(project):
 
 def test_a_version_1_shrink_resumes_with_its_own_attempts(project):
     shutil.copytree(VERSION_1, project.folder, dirs_exist_ok=True)
+    (journal,) = project.folder.glob("shrink/runs/*/journal.jsonl")
+    here = {"Linux 6.1": f"Linux {platform.release()}", "3.11.7": platform.python_version()}
+    for then, now in (here | {"2.13.0+cpu": importlib.metadata.version("torch")}).items():
+        journal.write_text(journal.read_text().replace(then, now))
     (before,) = load_matrix(str(project.folder / "shrink/smallest.toml"), ["cpu"])
     result = project.json(
         "shrink", "rmsprop-120-torch-b1-u1-t2-s1-cpu", "--matrix=shrink/matrix.toml"
     )
     assert (result["finished"], result["attempts"]) == (True, 6)
+    assert not list(project.folder.glob("shrink/runs/*/logs/*"))
     assert load_matrix(str(project.folder / "shrink/smallest.toml"), ["cpu"]) == [before]
+
+
+def test_a_version_1_baseline_with_a_secret_still_matches_and_keeps_it(project):
+    shutil.copytree(VERSION_1, project.folder, dirs_exist_ok=True)
+    assert "1 xfailed" in project.run("--matrix=secret/matrix.toml", "--baseline=secret")
+    assert project.json("compare", "secret", "results")["cases"][0]["change"] == "unchanged"
+    assert "hunter2" not in project.repro("report", "secret", "--json")

@@ -17,11 +17,12 @@ def attempt(case="job", driver="550.54", **fields):
     return Attempt(id=name, case=case, log=f"logs/{name}.log", **defaults | fields)
 
 
-def write_run(results, cases, attempts, started=None, logs=True):
+def write_run(results, cases, attempts, started=None, logs=True, **header):
     started = started or 1.7e9 + 86_400 * next(_numbers)
     folder = results / f"run-{started:.0f}"
     (folder / "logs").mkdir(parents=True)
-    records = [Opened(version=1, started=started, matrix="m", digest="d"), Planned(cases)]
+    header = {"version": 1, "started": started, "matrix": "m", "digest": "d"} | header
+    records = [Opened(**header), Planned(cases)]
     for each in attempts:
         records += [Started(msgspec.structs.replace(each, outcome="lost", samples=[])), Ended(each)]
         if logs:

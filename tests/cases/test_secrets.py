@@ -1,0 +1,58 @@
+import pytest
+
+from repro.cases.matrix import load_matrix
+from repro.cases.variables import is_secret, revealed
+from repro.isolation.output import Output
+from tests.support.project import TINY, planted, python
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("DB_PASSWORD", "x", True),
+        ("PGPASSWORD", "x", True),
+        ("hf_token", "x", True),
+        ("WANDB_API_KEY", "x", True),
+        ("DATABASE", "postgres://me:x@db/runs", True),
+        ("TOKENIZERS_PARALLELISM", "0", False),
+        ("CUDA_LAUNCH_BLOCKING", "1", False),
+    ],
+)
+def test_what_is_a_secret(name, value, secret):
+    assert is_secret(name, value) == secret
+
+
+def test_cases_that_differ_only_in_a_secret_stay_apart(tmp_path):
+    text = (
+        '[[cases]]\nname = "job"\ncommand = ["x"]\nenv = [{ SORT_KEY = "a" }, { SORT_KEY = "b" }]'
+    )
+    (tmp_path / "m.toml").write_text(text)
+    first, second = load_matrix(str(tmp_path / "m.toml"), ["cpu"])
+    assert (first.id, second.id) == ("job-SORT_KEY.hidden-cpu", "job-SORT_KEY.hidden-2-cpu")
+    assert revealed(second.without_secrets().env, {"SORT_KEY": "c"}) == {"SORT_KEY": "c"}
+
+
+def test_a_secret_that_is_printed_in_pieces_leaves_the_log():
+    output, file = Output(), bytearray()
+    output.hide(["hunter2"])
+    for piece in (b"login hunt", b"er2 ok"):
+        output.add(piece)
+        offset, data = output.unsaved()
+        file[offset:] = data
+    assert file == b"login ******* ok"
+
+
+def test_nothing_that_people_share_holds_a_secret(project):
+    env = {"DB_PASSWORD": "hunter2"}
+    code = "import os; secret = os.environ['DB_PASSWORD']; print(secret); exit(len(secret))"
+    model = TINY | {"env": env | planted("abort")}
+    project.matrix(python("job", code, env=env), model)
+    said = project.run("--junitxml=junit.xml", code=1)
+    job, model = project.attempts()
+    assert job["ending"] == "exit 7"  # the program did get it
+    said += project.repro("report", "results", "--html=r.html", "--markdown=r.md")
+    project.repro("export", model["case"], "--run=results")
+    (project.folder / "m.toml").unlink()
+    files = [path for path in project.folder.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"hunter2" in bytes(path) + path.read_bytes()]
+    assert "hunter2" not in said
