@@ -75,15 +75,12 @@ def steps(folder):
 
 def check(_):
     """The CPU's part of checking embedding-5521 at batch 128: the data and the reference."""
-    from repro.worker.check.compare import Inputs, seeded_weights
-    from repro.worker.check.reference import reference
+    from repro.worker.check.inputs import Inputs, seeded_weights
 
     described, random = job(model="embedding-5521", framework="torch"), np.random.RandomState(0)
     layer, began = described.model.layers[1], time.process_time()
     weights, inputs = seeded_weights(layer, 300, random), Inputs(described, layer, 300, random)
-    lengths = inputs.mask[inputs.rows].sum(1)
-    cotangents = inputs.d_output, inputs.d_states
-    wall = timed(lambda: reference(layer, weights, inputs.x[inputs.rows], lengths, *cotangents))
+    wall = timed(lambda: inputs.expected(layer, weights))
     print(f"check: {time.process_time() - began:.0f} s of CPU, the reference in {wall:.0f} s")
 
 

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 MAX_INPUT_BYTES = 20 * 2**20
+_MOST_CHOICES = 40
 
 
 class ReproError(Exception):
@@ -26,14 +27,16 @@ class StorageError(ReproError):
 
 
 def suggest(wrong: str, valid: Iterable[str]) -> str:
-    """Name the nearest valid word, and the others if they are few."""
-    words = sorted(set(valid))
+    """Name a valid word that is close, and list them all if none is or they are few."""
+    by_lower = {word.lower(): word for word in sorted(set(valid))}
+    words = list(by_lower.values())
     if not words:
         return "there are none"
-    by_lower = {word.lower(): word for word in words}
-    nearest = by_lower[get_close_matches(wrong.lower(), by_lower, n=1, cutoff=0)[0]]
-    others = f" (one of: {', '.join(words)})" if 1 < len(words) <= 8 else ""
-    return f"did you mean {nearest!r}?{others}"
+    choices = ", ".join(words[:_MOST_CHOICES]) + (", ..." if words[_MOST_CHOICES:] else "")
+    if not (close := get_close_matches(wrong.lower(), by_lower, n=1, cutoff=0.7)):
+        return f"choose from {choices}"
+    others = f" (one of: {choices})" if 1 < len(words) <= 8 else ""
+    return f"did you mean {by_lower[close[0]]!r}?{others}"
 
 
 def refuse_newer(where: object, version: int, newest: int) -> None:

@@ -111,6 +111,14 @@ _TABLE = [
         write=reshape.with_length,
         noun="length",
     ),
+    _of_model(
+        "shortest_length",
+        Count,
+        label=lambda model: f"from{min(model.lengths or [model.seq_length])}",
+        read=lambda model: min(model.lengths or [model.seq_length]),
+        write=reshape.with_shortest,
+        shown="given",
+    ),
     _of_model("steps", Count, lambda model: f"s{model.steps}"),
     _of_model(
         "logits",
@@ -123,6 +131,7 @@ _TABLE = [
     _of_job("cudnn", bool, lambda on: None if on else "nocudnn", shown="given", noun="cuDNN"),
     _of_job("precision", Precision, str, shown="given", noun="precision"),
     _of_job("mask", Mask, lambda mask: None if mask == "none" else f"mask.{mask}", noun="mask"),
+    _of_job("inference", bool, lambda on: "inference" if on else None, noun="inference"),
     _of_job("read_loss", bool, lambda on: None if on else "noread", noun="loss reading"),
     _of_job(
         "memory_limit_gib",

@@ -11,7 +11,7 @@ from repro.cases.variables import hidden
 from repro.vocabulary import Framework, Signature, Tier
 
 Precision = Literal["float32", "tf32", "float16", "bfloat16"]
-Mask = Literal["none", "right", "empty-row"]
+Mask = Literal["none", "right", "left", "empty-row"]
 
 
 class Training(msgspec.Struct, frozen=True, kw_only=True, tag="training"):
@@ -27,6 +27,7 @@ class Training(msgspec.Struct, frozen=True, kw_only=True, tag="training"):
     memory_growth: bool = False
     check: bool = True
     check_repeats: int = 2
+    inference: bool = False
 
     @property
     def limits_memory(self) -> bool:
@@ -47,6 +48,7 @@ class Command(msgspec.Struct, frozen=True, kw_only=True, tag="command"):
     folder: str
     progress: str | None = None
     steps: int | None = None
+    watch: bool = False
 
     @property
     def work(self) -> Self:

@@ -1,4 +1,4 @@
-"""Estimate the GPU memory that training needs. docs/figures.md has the origin of the factors."""
+"""Estimate the GPU memory that a job needs. docs/figures.md has the origin of the factors."""
 
 from typing import NamedTuple
 
@@ -18,44 +18,56 @@ class Estimate(NamedTuple):
     reserve: int  # what cuDNN keeps from the forward pass for the backward pass
     workspace: int
     activations: int  # inputs, outputs and their gradients
+    optimizer: int  # the weights' gradients and moments
 
     @property
     def total(self) -> int:
-        # Weights come four times: values, gradients and two optimizer moments.
-        return 4 * self.weights + self.reserve + self.workspace + self.activations + CUDA_CONTEXT
+        return sum(self) + CUDA_CONTEXT
 
 
 def parameter_count(model: Model) -> int:
     """As Keras counts them."""
-    width = model.input_size
-    count = model.embedding.vocabulary * width if model.embedding else 0
-    for layer in model.layers:
+    count = model.embedding.vocabulary * model.input_size if model.embedding else 0
+    for layer, width in model.with_inputs():
         if isinstance(layer, Recurrent):
-            biases = 2 if layer.cell == "gru" else 1
-            for _ in range(layer.num_layers):
-                output = layer.directions * layer.units
-                count += GATES[layer.cell] * output * (width + layer.units + biases)
-                width = output
+            biases, fed_back = 2 if layer.cell == "gru" else 1, layer.projection or layer.units
+            for inputs in [width] + [layer.width] * (layer.num_layers - 1):
+                per_unit = GATES[layer.cell] * (inputs + fed_back + biases) + (
+                    layer.projection or 0
+                )
+                count += layer.directions * layer.units * per_unit
         elif isinstance(layer, Dense):
             count += (width + 1) * layer.units
-            width = layer.units
     return count
 
 
-def estimate(model: Model, framework: Framework, precision: str = "float32") -> Estimate:
+def estimate(
+    model: Model, framework: Framework, precision: str = "float32", inference: bool = False
+) -> Estimate:
     traits = TRAITS[framework]
     column = model.seq_length * model.batch_size * (2 if precision.endswith("16") else 4)
-    inputs = column * model.input_size
-    reserve, workspace, activations, copies = 0, 0, 2 * inputs, 0
-    for layer in model.recurrent:
-        output = column * layer.units
-        reserve += ((_RESERVE[layer.cell] + 1) * layer.num_layers - 1) * layer.directions * output
-        workspace = max(workspace, traits.workspace[layer.directions - 1] * output + 2 * inputs)
-        if traits.copies_in_backward:
-            copies = max(copies, inputs + layer.directions * output)
-        inputs = layer.directions * output
-        activations += 2 * inputs
-    return Estimate(4 * parameter_count(model), reserve, workspace, activations + copies)
+    sequences = column * model.input_size  # all that have a value for each time step
+    reserve = workspace = copies = 0
+    layers_to_come = len(model.recurrent)
+    for layer, width in model.with_inputs():
+        if isinstance(layer, Recurrent):
+            inputs, output = column * width, column * layer.units
+            reserve += (
+                ((_RESERVE[layer.cell] + 1) * layer.num_layers - 1) * layer.directions * output
+            )
+            workspace = max(workspace, traits.workspace[layer.directions - 1] * output + 2 * inputs)
+            copies = max(copies, inputs + column * layer.width)
+            sequences += column * layer.width
+            layers_to_come -= 1
+        elif isinstance(layer, Dense) and (layers_to_come or model.loss_at_every_step):
+            sequences += column * layer.units
+    weights = 4 * parameter_count(model)
+    if inference:
+        reserve = reserve if traits.reserves_in_inference else 0
+        return Estimate(weights, reserve, workspace, sequences, optimizer=0)
+    activations = 2 * sequences + (copies if traits.copies_in_backward else 0)
+    moments = 0 if model.optimizer == "sgd" else 2
+    return Estimate(weights, reserve, workspace, activations, (1 + moments) * weights)
 
 
 def held_back(framework: Framework, card_bytes: int, capability: tuple[int, int] | None) -> int:

@@ -1,5 +1,6 @@
 """A model as data: enough to build it in either framework."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import msgspec
@@ -26,11 +27,17 @@ class Recurrent(Table, frozen=True):
     bidirectional: bool = False
     activation: Activation = "tanh"
     num_layers: Depth = 1  # more than one: a stack fused into one call
-    dropout: Rate = 0.0  # between the layers of a fused stack
+    dropout: Rate = 0.0  # between the layers of a fused stack, or on a single layer's input
+    recurrent_dropout: Rate = 0.0
+    projection: Count | None = None  # the width to which an LSTM's output is projected
+    initial_state: bool = False  # it starts from a state that is not zero
+    stateful: bool = False  # each batch starts from the state in which the last one ended
 
     def __post_init__(self) -> None:
-        if self.dropout and self.num_layers == 1:
-            raise ValueError("dropout acts between fused layers, so it needs num_layers above 1")
+        if self.projection and (self.cell != "lstm" or self.projection >= self.units):
+            raise ValueError("projection needs an lstm with more units than that")
+        if self.initial_state and self.stateful:
+            raise ValueError("give initial_state or stateful, not both")
 
     @property
     def cell(self) -> str:
@@ -39,6 +46,11 @@ class Recurrent(Table, frozen=True):
     @property
     def directions(self) -> int:
         return 2 if self.bidirectional else 1
+
+    @property
+    def width(self) -> int:
+        """Of its output."""
+        return self.directions * (self.projection or self.units)
 
 
 class Lstm(Recurrent, frozen=True, tag="lstm"):
@@ -72,12 +84,12 @@ OUTPUT_ACTIVATIONS: dict[str, Literal["sigmoid", "softmax"]] = {
 
 
 class Model(Table, frozen=True):
-    layers: Annotated[tuple[Layer, ...], Meta(min_length=2, max_length=300)]
+    layers: Annotated[tuple[Layer, ...], Meta(min_length=1, max_length=300)]
     seq_length: Count
     features: Count | None = None
     lengths: Annotated[tuple[Count, ...], Meta(max_length=1000)] = ()  # one a step, in a cycle
     loss: Literal["mse", "binary-crossentropy", "categorical-crossentropy"] = "mse"
-    optimizer: Literal["adam", "rmsprop"] = "adam"
+    optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
     learning_rate: Annotated[float, Meta(gt=0)] = 1e-3
     accuracy: bool = False
     batch_size: Count = 32
@@ -85,20 +97,23 @@ class Model(Table, frozen=True):
     steps_per_epoch: Count | None = None
     validation_steps: Annotated[int, Meta(ge=0)] = 0
     source: str = ""
+    loss_at_every_step: bool = False  # and not only at the last
 
     def __post_init__(self) -> None:
         last = self.layers[-1]
-        if not self.recurrent or not isinstance(last, Dense):
-            raise ValueError("layers needs an lstm, gru or rnn layer, and a dense layer last")
+        if not self.recurrent:
+            raise ValueError("layers needs an lstm, gru or rnn layer")
+        if not isinstance(last, Dense | Recurrent):
+            raise ValueError("the last of the layers must be a dense or a recurrent one")
         order = [type(layer) for layer in self.layers]
         if Embedding in order[1:]:
             raise ValueError("an embedding can only be the first of the layers")
-        if any(issubclass(kind, Recurrent) for kind in order[order.index(Dense) :]):
-            raise ValueError("dense layers must follow all recurrent layers")
         if (order[0] is Embedding) == (self.features is not None):
             raise ValueError("give either features or an embedding as the first layer")
         if self.lengths and max(self.lengths) != self.seq_length:
             raise ValueError(f"seq_length must be the longest of lengths, {max(self.lengths)}")
+        if isinstance(last, Recurrent) and self.loss != "mse":
+            raise ValueError(f"{self.loss} needs a dense layer last")
         wanted = OUTPUT_ACTIVATIONS.get(self.loss)
         if wanted and last.activation not in (wanted, "linear"):
             raise ValueError(f"{self.loss} needs the last activation to be {wanted} or linear")
@@ -115,8 +130,16 @@ class Model(Table, frozen=True):
 
     @property
     def input_size(self) -> int:
-        """The width of what the first recurrent layer reads."""
+        """The features, or the embedding's size."""
         return self.embedding.size if self.embedding else self.features or 0
+
+    def with_inputs(self) -> Iterator[tuple[Layer, int]]:
+        """Each layer with the width of its input."""
+        width = self.input_size
+        for layer in self.layers:
+            yield layer, width
+            if isinstance(layer, Dense | Recurrent):
+                width = layer.width if isinstance(layer, Recurrent) else layer.units
 
     @property
     def depth(self) -> int:

@@ -50,6 +50,15 @@ def with_length(model: Model, length: int) -> Model:
     return replace(model, seq_length=length, lengths=lengths)
 
 
+def with_shortest(model: Model, shortest: int) -> Model:
+    """A cycle of up to 16 lengths, from `seq_length` down to this, long and short in turn."""
+    if shortest > model.seq_length:
+        raise InputError(f"shortest_length: longer than seq_length, {model.seq_length}")
+    span = model.seq_length - shortest
+    lengths = [model.seq_length - span * (step * 7 % 16) // 15 for step in range(16)]
+    return replace(model, lengths=tuple(dict.fromkeys(lengths)))
+
+
 def with_depth(model: Model, depth: int) -> Model:
     """Repeat or drop the leading recurrent layers, each with the dropout that follows it."""
     layers = list(model.layers)
@@ -63,6 +72,7 @@ def with_depth(model: Model, depth: int) -> Model:
     elif depth <= len(starts):
         del layers[head : starts[-depth]]
     else:
-        block = layers[head : head + (2 if isinstance(layers[head + 1], Dropout) else 1)]
+        block = [layers[head]]
+        block += [after for after in layers[head + 1 : head + 2] if isinstance(after, Dropout)]
         layers[head:head] = block * (depth - len(starts))
     return replace(model, layers=tuple(layers))

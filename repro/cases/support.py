@@ -30,12 +30,18 @@ def _features(job: Training) -> Iterator[str]:
     for layer in job.model.recurrent:
         if layer.num_layers > 1:
             yield "fused stack"
+        if layer.projection:
+            yield "projection"
+        if layer.recurrent_dropout:
+            yield "recurrent dropout"
         if layer.cell == "rnn":
             yield "simple rnn"
         elif layer.activation == "relu":
             yield "relu with gates"
     if job.mask == "empty-row":
         yield "empty row"
+    if job.mask == "left":
+        yield "left padding"
     if job.memory_growth:
         yield "memory growth"
     if job.memory_growth and job.limits_memory:

@@ -38,7 +38,10 @@ def _varied(
     before, given = job, set(case.given)
     for key in sorted(changes, key=list(AXES).index):
         axis, unchanged = AXES[key], job
-        job = axis.write(job, changes[key])
+        try:
+            job = axis.write(job, changes[key])
+        except ValueError as error:  # from the model's own rules
+            raise InputError(f"{key}: {error}") from None
         if axis.shown == "given" or (axis.shown == "changed" and job != unchanged):
             given.add(key)
     # What was at its default follows the default.

@@ -27,6 +27,7 @@ _MODULES = [
     "frameworks/{}/train",
     "training/loop",
     "check/reference",
+    "check/inputs",
     "frameworks/{}/check",
     "check/compare",
 ]

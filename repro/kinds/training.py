@@ -47,7 +47,7 @@ class TrainingKind:
             )
         if not told.proof:
             return Ruling("fallback", "the worker gave no proof of where it ran")
-        if doubt := told.proof.doubt(self.case.tier, self.job.cudnn):
+        if doubt := told.proof.doubt(self.worker_job()):
             return Ruling("fallback", doubt)
         if leak := find_leak(told.samples, len(self.job.model.lengths)):
             return Ruling("leaked", leak, "training")
@@ -60,7 +60,7 @@ class TrainingKind:
         if job.limits_memory:  # it means to find out
             return 0
         unusable = held_back(job.framework, card_bytes, capability)
-        return estimate(job.model, job.framework, job.precision).total + unusable
+        return estimate(job.model, job.framework, job.precision, job.inference).total + unusable
 
     def doubt_about(self, passed: Attempt) -> str | None:
         return None if self.job.check else "ANSWERS WERE NOT CHECKED (--no-check, or check = false)"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from repro.analysis.evidence import on_stacks, stack_differences
+from repro.analysis.evidence import on_stacks, same_work, stack_differences
 from repro.errors import InputError
 from repro.runner.settings import Request
 from repro.stacks.environment import Environments
@@ -31,11 +31,15 @@ def unfinished_run(results: Path, shard: tuple[int, int] | None, label: str | No
 
 def require_same(run: Run, request: Request) -> None:
     then, now = run.header, request.header
-    checks_differ = any(
-        case.skips_check != run.cases.get(case.id, case).skips_check for case in request.cases
+    offered = {case.id: case for case in request.cases}
+    same_cases = all(
+        id in offered
+        and same_work(case, offered[id])
+        and case.skips_check == offered[id].skips_check
+        for id, case in run.cases.items()
     )
-    options = [(each.digest, each.repeat, bool(each.budget)) for each in (then, now)]
-    if checks_differ or options[0] != options[1]:
+    options = [(each.case_count, each.repeat, bool(each.budget)) for each in (then, now)]
+    if not same_cases or options[0] != options[1]:
         raise InputError(
             f"--resume: {run.name} ran other cases (matrix {then.matrix}, repeat {then.repeat}); "
             "give the options that it was started with"

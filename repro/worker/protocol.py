@@ -19,6 +19,7 @@ if sys.version_info >= (3, 8):  # older workers never evaluate annotations
 
 # Holds the number of the pipe that takes the events.
 CHANNEL_VARIABLE = "REPRO_CHANNEL"
+INITIAL_STATE = 0.5  # in every unit, where a layer starts from one
 GATES = {"lstm": 4, "gru": 3, "rnn": 1}
 
 
@@ -29,7 +30,11 @@ class Layer:
     activation: str = "linear"
     bidirectional: bool = False
     num_layers: int = 1
-    dropout: float = 0.0  # between the layers of a fused stack
+    dropout: float = 0.0  # between the layers of a fused stack, or on a single layer's input
+    recurrent_dropout: float = 0.0
+    projection: int | None = None
+    initial_state: bool = False
+    stateful: bool = False
     rate: float = 0.0  # of a dropout layer
     vocabulary: int = 0
     size: int = 0  # of an embedding
@@ -43,9 +48,15 @@ class Layer:
         return 2 if self.bidirectional else 1
 
     @property
-    def states(self) -> int:
+    def width(self) -> int:
+        """Of its output; 0 where that is its input's."""
+        return self.size or self.directions * (self.projection or self.units)
+
+    @property
+    def state_widths(self) -> list[int]:
         """An LSTM has a hidden and a cell state."""
-        return 2 if self.type == "lstm" else 1
+        hidden = self.projection or self.units
+        return [hidden, self.units] if self.type == "lstm" else [hidden]
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,7 @@ class Model:
     accuracy: bool = False
     steps_per_epoch: int | None = None
     validation_steps: int = 0
+    loss_at_every_step: bool = False
 
     @property
     def recurrent(self) -> list[Layer]:
@@ -76,7 +88,7 @@ class Model:
         width, result = self.features or 0, []
         for layer in self.layers:
             result.append((layer, width))
-            width = layer.size or layer.units * layer.directions or width
+            width = layer.width or width
         return result
 
 
@@ -95,6 +107,7 @@ class Job:
     memory_growth: bool = False
     check: bool = True
     check_repeats: int = 2
+    inference: bool = False
 
     def memory_limit(self, card_bytes: int) -> int | None:
         """In bytes. A card that is smaller than the limit is its own limit."""
@@ -129,14 +142,15 @@ class Proof:
     forward: int
     backward: int
 
-    def doubt(self, tier: str, cudnn: bool) -> str | None:
+    def doubt(self, job: Job) -> str | None:
         """Why this does not show the device and the path that were asked for."""
-        if self.device != tier:
-            return f"it ran on the {self.device.upper()}, not the {tier.upper()}"
-        if tier == "cpu" or not cudnn:
+        if self.device != job.tier:
+            return f"it ran on the {self.device.upper()}, not the {job.tier.upper()}"
+        if job.tier == "cpu" or not job.cudnn:
             used = self.forward or self.backward
             return "cuDNN was not asked for, yet the proof says that it ran" if used else None
-        if min(self.forward, self.backward) < max(self.calls, 1):
+        through_cudnn = self.forward if job.inference else min(self.forward, self.backward)
+        if through_cudnn < max(self.calls, 1):
             return (
                 f"of {self.calls} recurrent calls, {self.forward} went through cuDNN forward "
                 f"and {self.backward} backward"

@@ -18,7 +18,7 @@ class PrintingReporter(Reporter):
 
     def proved(self, proof: Proof, first_loss: float) -> None:
         print("step 1 loss", first_loss, flush=True)
-        doubt = proof.doubt(self._job.tier, self._job.cudnn)
+        doubt = proof.doubt(self._job)
         if doubt:
             raise Stop("fallback", doubt)
 

@@ -6,9 +6,12 @@ from hypothesis import strategies as st
 
 from repro.cases.matrix import load_matrix, shipped_models
 from repro.cases.memory import estimate
+from repro.cases.model import Model
+from repro.cases.validation import convert
 from repro.errors import InputError
 from repro.vocabulary import FRAMEWORKS, Signature
 from repro.wording import GIB
+from tests.support.models import MODELS
 
 EXAMPLE = """
 [[cases]]
@@ -83,6 +86,7 @@ def test_files_as_people_save_them(load, saved):
         (EXAMPLE + 'expect = "oom"', "cases[0]: expect: unknown value 'oom'"),
         (EXAMPLE + 'expect = { ending = "SIGABORT" }', "did you mean 'SIGABRT'"),
         (EXAMPLE + 'expect = { ending = "exit3" }', "no attempt ends in 'exit3'"),
+        (EXAMPLE + "stateful = true", "unknown key 'stateful'; choose from activation, "),
         ("version = 2\n" + EXAMPLE, "needs a newer cudnn-rnn-repro"),
         (EXAMPLE + 'env = { CUDA_VISIBLE_DEVICES = "1" }', "the lease sets"),
         (
@@ -215,3 +219,18 @@ def test_the_estimate_has_the_reserve_space_that_cudnn_asks_for():
     needed = estimate(shipped_models()["embedding-5521"], "tensorflow")
     assert needed.reserve / GIB == pytest.approx(13.5, abs=0.05)
     assert needed.workspace / GIB == pytest.approx(7.0, abs=0.05)
+
+
+def test_the_estimate_follows_what_a_model_does():
+    def needs(name, framework="torch", **changes):
+        return estimate(convert(MODELS[name] | changes, Model), framework)
+
+    imdb = shipped_models()["imdb"]
+    assert estimate(imdb, "torch", inference=True).reserve == 0
+    assert (
+        estimate(imdb, "tensorflow", inference=True).reserve == estimate(imdb, "tensorflow").reserve
+    )
+    assert needs("tagger").activations > needs("tagger", loss_at_every_step=False).activations
+    assert needs("headless").optimizer == needs("headless").weights
+    # As torch counts them, less its second biases.
+    assert needs("projected").weights == 4 * (64 * (4 + 5 + 1) + 64 * (5 + 5 + 1) + 2 * 80 + 18)

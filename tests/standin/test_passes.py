@@ -3,6 +3,7 @@
 import pytest
 
 from repro.cases.matrix import shipped_models
+from tests.support.models import CASES, MODELS
 from tests.support.project import SMALL
 
 
@@ -71,3 +72,13 @@ def test_memory_limits_hold_where_nvml_gives_no_size(card, gpus, framework):
     card.matrix(large | {"memory_fraction": 0.02}, large | {"memory_limit_gib": 0.08})
     card.run(tier="gpu", code=1)
     assert [attempt["cause"] for attempt in card.attempts()] == ["out-of-memory"] * 2
+
+
+def test_the_models_that_people_have_go_through_cudnn(card, framework):
+    card.matrix(*(case | {"framework": framework} for case in CASES), models=MODELS)
+    tally = {"tensorflow": "1 failed as expected, 6 passed, 1", "torch": "6 passed, 2"}[framework]
+    assert f"PASSED on the GPU: {tally} left out." in card.run(tier="gpu")
+    proofs = {a["case"]: a["proof"] for a in card.attempts() if a["outcome"] == "passed"}
+    for case, proof in proofs.items():
+        assert bool(proof["forward"]) == ("recurrent-dropout" not in case)
+        assert proof["backward"] == (0 if "inference" in case else proof["forward"])

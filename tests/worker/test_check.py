@@ -46,19 +46,19 @@ def last_row(answer, run):
 
 
 def hidden_state(answer, run):
-    answer.states[:, 1, 0] *= 1.01
+    answer.states[0][:, 1] *= 1.01
 
 
 def cell_state(answer, run):
-    answer.states[-1, 0, 1, 2] += 0.01
+    answer.states[1][-1, 0, 2] += 0.01
 
 
 def wrong_gradient(answer, run):
-    answer.weight_gradients[1][1] *= 1.01
+    answer.gradients.weights[1][1] *= 1.01
 
 
 def early_input_gradient(answer, run):
-    answer.input_gradient[:, 2] = 0
+    answer.gradients.input[:, 2] = 0
 
 
 def not_a_number(answer, run):
@@ -144,3 +144,22 @@ def test_a_fused_stack_with_dropout_repeats_itself():
     fused = {"layers": [layer, {"type": "dense", "units": 1}], "features": 4, "seq_length": 30}
     described = job(models={"fused": fused}, model="fused", framework="torch", mask="right")
     assert check_model(load_backend("torch"), described)["repeated float32 gradient"] == 0
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru", "rnn"])
+@pytest.mark.parametrize("mask", ["right", "left"])
+def test_initial_states_and_their_gradients_are_checked(backend, framework, cell, mask):
+    if (framework, mask) == ("torch", "left"):
+        mask = "none"
+    layer = {"type": cell, "units": 6, "bidirectional": True, "initial_state": True}
+    if framework == "torch":
+        layer |= {"num_layers": 2} | ({"projection": 4} if cell == "lstm" else {})
+    own = {"layers": [layer], "features": 3, "seq_length": 9, "batch_size": 4}
+    described = job(models={"own": own}, model="own", framework=framework, mask=mask)
+    assert max(check_model(backend, described).values()) < 1e-5
+
+    def wrong_initial_gradient(answer, run):
+        answer.gradients.initial_states[-1][:] *= 1.01
+
+    with pytest.raises(Stop, match="gradient of the initial"):
+        check_model(tampered(backend, wrong_initial_gradient), described)

@@ -13,7 +13,7 @@ def after_training(changes, scale=1.0, model="rmsprop-120", units=32):
     """`changes` are added to the recurrent layer's weights and to the output's bias."""
     weights = [[np.zeros(2), np.zeros(2)], [np.full(2, change) for change in changes]]
     trainer = Mock(weights=iter(weights).__next__, loss_scale=iter([1.0, scale]).__next__)
-    Life(job(model=model, framework="torch", units=units).model, trainer).require()
+    Life(job(model=model, framework="torch", units=units), trainer).require(None)
 
 
 @pytest.mark.parametrize(
@@ -37,3 +37,10 @@ def test_what_rightly_leaves_weights_alone():
 def test_an_impossible_loss(loss):
     with pytest.raises(Stop, match="wrong-result: the loss is"):
         Reporter().step(loss)
+
+
+def test_in_inference_the_answers_must_depend_on_the_batch():
+    inferring, batch = job(model="rmsprop-120", framework="torch", inference=True), np.ones(3)
+    Life(inferring, Mock(predict=np.tanh)).require(batch)
+    with pytest.raises(Stop, match="the very same answers"):
+        Life(inferring, Mock(predict=np.zeros_like)).require(batch)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.models import CASES, MODELS
 from tests.support.project import TINY, planted, wait_for
 
 
@@ -16,6 +17,15 @@ def test_the_smoke_matrix_passes(project):
         assert attempt["steps"] == int(re.search(r"-s(\d+)-", attempt["case"])[1])
         assert attempt["stack"]["framework"].split()[0] in attempt["case"]
         assert 0 < attempt["errors"]["float32 output"] < 1e-5
+
+
+def test_the_models_that_people_have_pass_or_are_left_out_by_name(project):
+    project.matrix(*CASES, models=MODELS)
+    out = project.run()
+    assert "PASSED: 13 passed, 3 left out." in out
+    for lack in ["Keras cannot fuse", "torch has no recurrent dropout", "padded on the left"]:
+        assert lack in out
+    assert all(each["errors"] for each in project.attempts() if each["outcome"] == "passed")
 
 
 def test_wrong_answers_and_leaks_are_outcomes(project):

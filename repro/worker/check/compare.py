@@ -1,8 +1,4 @@
-"""Check each recurrent layer, at the case's full shape, against the reference and itself.
-
-Layers get seeded weights and inputs of order one, not the trained ones. Those can be so small
-that errors hide, or so large that rounding is amplified into a false alarm.
-"""
+"""Check each recurrent layer, at the case's full shape, against the reference and itself."""
 
 from __future__ import annotations
 
@@ -11,12 +7,11 @@ from typing import TYPE_CHECKING, Iterator
 
 import numpy as np
 
-from ..protocol import GATES, Stop
-from ..training.data import row_lengths
-from .reference import reference
+from ..protocol import Stop
+from .inputs import Inputs, seeded_weights
 
 if TYPE_CHECKING:
-    from ..frameworks.interface import AnySeededLayer, Array, Backend, Weights
+    from ..frameworks.interface import AnySeededLayer, Array, Backend
     from ..protocol import Job, Layer
     from .reference import Answer
 
@@ -27,26 +22,6 @@ TOLERANCES = {
     "float16": {"output": 2e-2, "gradient": 5e-2},
     "bfloat16": {"output": 8e-2, "gradient": 2e-1},
 }
-
-
-class Inputs:
-    """A full batch of input. For a few of its rows, a cotangent for every output and state."""
-
-    def __init__(self, job: Job, layer: Layer, width: int, random: np.random.RandomState) -> None:
-        batch, length = job.model.batch_size, job.model.seq_length
-        self.rows = sorted({0, batch - 1, int(random.randint(batch))})
-        self.x = np.empty((batch, length, width), "float32")
-        for row in self.x:
-            row[:] = random.standard_normal(row.shape)
-        self.lengths = None if job.mask == "none" else row_lengths(job, random)
-        ends = np.full(batch, length) if self.lengths is None else self.lengths
-        self.mask = np.arange(length) < ends[:, None]
-        shape = (len(self.rows), length, layer.directions * layer.units)
-        self.d_output = random.standard_normal(shape).astype("float32")
-        self.d_output *= self.mask[self.rows, :, None]
-        groups = layer.num_layers * layer.directions
-        states = (len(self.rows), groups, layer.states, layer.units)
-        self.d_states = random.standard_normal(states).astype("float32")
 
 
 def check_model(backend: Backend, job: Job) -> dict[str, float]:
@@ -61,63 +36,49 @@ def check_model(backend: Backend, job: Job) -> dict[str, float]:
     return worst
 
 
-def seeded_weights(layer: Layer, width: int, random: np.random.RandomState) -> Weights:
-    units, gates = layer.units, GATES[layer.type] * layer.units
-    bias_shape = (2, gates) if layer.type == "gru" else (gates,)
-    weights = []
-    for _ in range(layer.num_layers):
-        for _ in range(layer.directions):
-            kernel = random.standard_normal((width, gates)) / width**0.5
-            # Of norm near one, so that rounding errors fade along the sequence.
-            recurrent = random.standard_normal((units, gates)) / (units**0.5 + gates**0.5)
-            bias = 0.2 * random.standard_normal(bias_shape)
-            if layer.activation == "relu":
-                recurrent /= 2  # nothing else bounds the state
-            weights.append([weight.astype("float32") for weight in (kernel, recurrent, bias)])
-        width = layer.directions * units
-    return weights
-
-
 def _check_layer(
     backend: Backend, job: Job, layer: Layer, width: int, random: np.random.RandomState, name: str
 ) -> Iterator[tuple[str, float]]:
     weights = seeded_weights(layer, width, random)
     inputs = Inputs(job, layer, width, random)
-    rows, mask = inputs.rows, inputs.mask[inputs.rows]
-    expected = reference(
-        layer, weights, inputs.x[rows], mask.sum(1), inputs.d_output, inputs.d_states
-    )
+    rows, expected = inputs.rows, inputs.expected(layer, weights)
     # Rounding can put a value on the other side of relu's kink, which rightly changes gradients.
-    smooth = layer.activation != "relu"
+    if layer.activation == "relu":
+        expected = expected._replace(gradients=None)
+    # Only the dropout inside a fused stack is cuDNN's.
+    fused_dropout = layer.dropout if layer.num_layers > 1 else 0.0
+    layer = replace(layer, dropout=0.0, recurrent_dropout=0.0, stateful=False)
 
     # TF32's wide tolerance could hide a fault, so it is checked with TF32 off as well.
     precisions = ["float32", "tf32"] if job.precision == "tf32" else [job.precision]
     for precision in precisions:
         backend.allow_tf32(precision == "tf32")
-        seeded = backend.SeededLayer(job, replace(layer, dropout=0.0), weights)
-        first = _run(seeded, job, inputs)
-        got = first._replace(output=first.output[rows], states=first.states[rows])
-        where = f"{name} differs from the float64 reference in {precision}"
-        yield from _compare(got, expected, precision, where, rows, rows, gradients=smooth)
-
-    if layer.dropout:
         seeded = backend.SeededLayer(job, layer, weights)
+        first = _run(seeded, job, inputs)
+        got = first._replace(
+            output=first.output[rows], states=[state[rows] for state in first.states]
+        )
+        where = f"{name} differs from the float64 reference in {precision}"
+        yield from _compare(got, expected, precision, where, rows, rows)
+
+    if fused_dropout:
+        seeded = backend.SeededLayer(job, replace(layer, dropout=fused_dropout), weights)
         first = _run(seeded, job, inputs)
     every_row = list(range(len(inputs.x)))
     for repeat in range(2, job.check_repeats + 1):
         where = f"{name} differs between runs 1 and {repeat} of the same input"
         for kind, error in _compare(
-            _run(seeded, job, inputs), first, precision, where, every_row, rows, gradients=True
+            _run(seeded, job, inputs), first, precision, where, every_row, rows
         ):
             yield "repeated " + kind, error
 
 
 def _run(seeded: AnySeededLayer, job: Job, inputs: Inputs) -> Answer:
     answer, proof = seeded.run(inputs)
-    doubt = proof.doubt(job.tier, job.cudnn)
+    doubt = proof.doubt(job)
     if doubt:
         raise Stop("fallback", f"in the check, {doubt}")
-    if inputs.lengths is None:
+    if inputs.mask is None:
         return answer
     # Frameworks pad differently.
     return answer._replace(output=np.where(inputs.mask[:, :, None], answer.output, 0))
@@ -130,7 +91,6 @@ def _compare(
     where: str,
     output_rows: list[int],
     gradient_rows: list[int],
-    gradients: bool,
 ) -> Iterator[tuple[str, float]]:
     def require(
         name: str, ours: Array, theirs: Array, rows: list[int] | None, axis: str
@@ -148,15 +108,18 @@ def _compare(
         return f"{precision} {kind}", error
 
     yield require("output", got.output, expected.output, output_rows, "time step")
-    for index, state in enumerate(["hidden", "cell"][: got.states.shape[2]]):
-        ours, theirs = got.states[:, :, index], expected.states[:, :, index]
-        yield require(f"final {state} state", ours, theirs, output_rows, "layer and direction")
-    if gradients:
-        ours, theirs = got.input_gradient, expected.input_gradient
-        yield require("input gradient", ours, theirs, gradient_rows, "time step")
-        for group, pair in enumerate(zip(got.weight_gradients, expected.weight_gradients)):
-            for name, ours, theirs in zip(("kernel", "recurrent kernel", "bias"), *pair):
-                yield require(f"gradient of {name} {group}", np.atleast_2d(ours), theirs, None, "")
+    names, place = ("hidden", "cell"), "layer and direction"
+    for name, ours, theirs in zip(names, got.states, expected.states):
+        yield require(f"final {name} state", ours, theirs, output_rows, place)
+    if not (got.gradients and expected.gradients):
+        return
+    our, their = got.gradients, expected.gradients
+    yield require("input gradient", our.input, their.input, gradient_rows, "time step")
+    for name, ours, theirs in zip(names, our.initial_states, their.initial_states):
+        yield require(f"gradient of the initial {name} state", ours, theirs, gradient_rows, place)
+    for group, pair in enumerate(zip(our.weights, their.weights)):
+        for name, ours, theirs in zip(("kernel", "recurrent kernel", "bias", "projection"), *pair):
+            yield require(f"gradient of {name} {group}", np.atleast_2d(ours), theirs, None, "")
 
 
 def _worst(got: Array, expected: Array) -> tuple[float, list[int]]:

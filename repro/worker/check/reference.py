@@ -10,49 +10,70 @@ if TYPE_CHECKING:
     from ..frameworks.interface import Array, Weights
     from ..protocol import Layer
 
-    # From the gradients of the output and the final states, to the input's and the weights'.
-    Backward = Callable[[Array, Array], tuple[Array, list[Array]]]
+    # From the gradients of the output and the final states, to those of the input, the initial
+    # states and the weights.
+    Backward = Callable[[Array, list[Array]], tuple[Array, list[Array], list[Array]]]
+
+
+class Gradients(NamedTuple):
+    input: Array
+    initial_states: list[Array]
+    weights: Weights
 
 
 class Answer(NamedTuple):
-    """All that a layer gives, forward and backward."""
+    """All that a layer gives. States are hidden, then cell: by row, layer and direction, unit."""
 
     output: Array  # by row, time step and unit
-    # By row, fused layer and direction, state and unit. An LSTM has two states: hidden and cell.
-    states: Array
-    input_gradient: Array
-    weight_gradients: Weights
+    states: list[Array]
+    gradients: Gradients | None  # None in inference
 
 
-def reference(
-    layer: Layer, weights: Weights, x: Array, lengths: Array, d_output: Array, d_states: Array
-) -> Answer:
+class Problem(NamedTuple):
+    """A layer's input, with rows padded on the right, and a cotangent for all that it gives."""
+
+    x: Array
+    lengths: Array
+    initial_states: list[Array]
+    d_output: Array
+    d_states: list[Array]
+
+
+def reference(layer: Layer, weights: Weights, problem: Problem) -> Answer:
     """Outputs past a row's length are zero."""
-    ways, x = layer.directions, x.astype("float64")
-    states, backwards = [], []
+    ways, x, lengths = layer.directions, problem.x.astype("float64"), problem.lengths
+    finals, backwards = [], []
     for first in range(0, len(weights), ways):
         outputs = []
         for way in range(ways):
             group = [weight.astype("float64") for weight in weights[first + way]]
-            output, final, backward = _one_way(layer, group, _oriented(x, lengths, way), lengths)
+            initial = [state[:, first + way] for state in problem.initial_states]
+            output, final, backward = _one_way(
+                layer, group, _oriented(x, lengths, way), lengths, initial
+            )
             outputs.append(_oriented(output, lengths, way))
-            states.append(final)
+            finals.append(final)
             backwards.append(backward)
         x = np.concatenate(outputs, axis=2)
     x[np.arange(x.shape[1]) >= lengths[:, None]] = 0
 
-    gradient = d_output.astype("float64")
-    gradients: Weights = [[] for _ in weights]
+    gradient = problem.d_output.astype("float64")
+    d_initials: list[list[Array]] = [[] for _ in weights]
+    d_weights: Weights = [[] for _ in weights]
     for first in reversed(range(0, len(weights), ways)):
         parts = []
         for way, part in enumerate(np.split(gradient, ways, axis=2)):
             index = first + way
-            dx, gradients[index] = backwards[index](
-                _oriented(part, lengths, way), d_states[:, index]
+            dx, d_initials[index], d_weights[index] = backwards[index](
+                _oriented(part, lengths, way), [state[:, index] for state in problem.d_states]
             )
             parts.append(_oriented(dx, lengths, way))
         gradient = np.sum(parts, axis=0)
-    return Answer(x, np.stack(states, axis=1), gradient, gradients)
+    return Answer(x, _by_state(finals), Gradients(gradient, _by_state(d_initials), d_weights))
+
+
+def _by_state(by_layer: list[list[Array]]) -> list[Array]:
+    return [np.stack(state, axis=1) for state in zip(*by_layer)]
 
 
 def _oriented(x: Array, lengths: Array, way: int) -> Array:
@@ -66,43 +87,54 @@ def _oriented(x: Array, lengths: Array, way: int) -> Array:
 
 
 def _one_way(
-    layer: Layer, weights: list[Array], x: Array, lengths: Array
-) -> tuple[Array, Array, Backward]:
-    kernel, recurrent, bias = weights
+    layer: Layer, weights: list[Array], x: Array, lengths: Array, initial: list[Array]
+) -> tuple[Array, list[Array], Backward]:
+    kernel, recurrent, bias, *projection = weights
     cell, gru = _CELLS[layer.type], layer.type == "gru"
     activation = _relu if layer.activation == "relu" else _tanh
     rows, length, width = x.shape
-    units = recurrent.shape[0]
     inputs = x.swapaxes(0, 1).reshape(-1, width)
     from_input = (inputs @ kernel + (bias[0] if gru else bias)).reshape(length, rows, -1)
-    hidden = np.zeros((length + 1, rows, units))
-    state, steps_back = hidden[0], []
-    final = np.zeros((rows, 2, units))
+    hidden = np.zeros((length + 1, rows, recurrent.shape[0]))
+    hidden[0], carried = initial[0], initial[-1].astype("float64")
+    final = [state.astype("float64") for state in initial]
+    steps_back, unprojected = [], []
     for t in range(length):
         from_hidden = hidden[t] @ recurrent + (bias[1] if gru else 0)
-        hidden[t + 1], state, step_back = cell(from_input[t], from_hidden, state, activation)
+        output, carried, step_back = cell(from_input[t], from_hidden, carried, activation)
+        hidden[t + 1] = output @ projection[0] if projection else output
         steps_back.append(step_back)
+        unprojected += [output] if projection else []
         for row in np.flatnonzero(lengths == t + 1):
-            final[row] = hidden[t + 1, row], state[row]
+            for state, value in zip(final, (hidden[t + 1], carried)):
+                state[row] = value[row]
 
-    def backward(d_output: Array, d_final: Array) -> tuple[Array, list[Array]]:
+    def backward(d_output: Array, d_final: list[Array]) -> tuple[Array, list[Array], list[Array]]:
         d_input = np.empty_like(from_input)
         d_hidden = np.empty_like(from_input) if gru else d_input
-        d_h = d_state = np.zeros((rows, units))
+        d_h, d_carried = np.zeros_like(hidden[0]), np.zeros_like(carried)
+        d_projection = [np.zeros_like(each) for each in projection]
         transposed = np.ascontiguousarray(recurrent.T)
         for t in reversed(range(length)):
             ends = (lengths == t + 1)[:, None]
-            d_h = d_h + d_output[:, t] + ends * d_final[:, 0]
+            d_h = d_h + d_output[:, t] + ends * d_final[0]
             if layer.type == "lstm":
-                d_state = d_state + ends * d_final[:, 1]
-            d_input[t], d_hidden[t], d_state = steps_back[t](d_h, d_state)
+                d_carried = d_carried + ends * d_final[1]
+            if projection:
+                d_projection[0] += unprojected[t].T @ d_h
+                d_h = d_h @ projection[0].T
+            d_input[t], d_hidden[t], d_carried = steps_back[t](d_h, d_carried)
             d_h = d_hidden[t] @ transposed
+        # Only an LSTM carries a state of its own. A GRU's is its hidden state.
+        d_initial = [d_h, d_carried] if layer.type == "lstm" else [d_h + d_carried]
+        d_initial = [d + (lengths == 0)[:, None] * last for d, last in zip(d_initial, d_final)]
         d_in, d_hid = (d.reshape(length * rows, -1) for d in (d_input, d_hidden))
         d_bias = np.stack([d_in.sum(0), d_hid.sum(0)]) if gru else d_in.sum(0)
+        d_recurrent = hidden[:-1].reshape(length * rows, -1).T @ d_hid
         dx = (d_in @ kernel.T).reshape(length, rows, width).swapaxes(0, 1)
-        return dx, [inputs.T @ d_in, hidden[:-1].reshape(-1, units).T @ d_hid, d_bias]
+        return dx, d_initial, [inputs.T @ d_in, d_recurrent, d_bias, *d_projection]
 
-    return hidden[1:].swapaxes(0, 1), final[:, : layer.states], backward
+    return hidden[1:].swapaxes(0, 1), final, backward
 
 
 # A cell maps the two pre-activations and its carried state to the output, the next state, and a

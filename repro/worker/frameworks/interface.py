@@ -6,7 +6,7 @@ from typing import Any, Callable, Protocol
 
 from numpy.typing import NDArray
 
-from ..check.compare import Inputs
+from ..check.inputs import Inputs
 from ..check.reference import Answer
 from ..protocol import Job, Layer, Proof
 from ..training.data import Batches
@@ -14,19 +14,22 @@ from ..training.reporter import Reporter
 
 Array = NDArray[Any]
 # One list for each fused layer and direction: kernel, recurrent kernel, bias, in Keras's layout.
-# A GRU's bias has two rows.
+# A GRU's bias has two rows. A projection comes fourth.
 Weights = list[list[Array]]
 
 
 class AnyTrainer(Protocol):
     def run_epoch(self, steps: range) -> None:
-        """Train and validate. The first step gives the reporter its proof."""
+        """Train, or infer, and validate. The first step gives the reporter its proof."""
 
     def mean_loss(self) -> float:
         """Of this epoch so far."""
 
     def weights(self) -> list[Array]:
-        """Copies of one matrix of each recurrent layer, and last the output's bias."""
+        """Copies of some weights of each recurrent layer, and then of the last layer."""
+
+    def predict(self, x: Array) -> Array:
+        """The model's answers, in inference."""
 
     def loss_scale(self) -> float:
         """It falls when float16 overflows, and is 1 where there is none."""
@@ -42,7 +45,7 @@ class AnySeededLayer(Protocol):
     """One recurrent layer with given weights."""
 
     def run(self, inputs: Inputs) -> tuple[Answer, Proof]:
-        """Forward and backward. The input gradient is that of `inputs.rows` alone."""
+        """Forward, and in training backward. Gradients by row are those of `inputs.rows` alone."""
 
 
 class Backend(Protocol):

@@ -15,6 +15,7 @@ class Traits:
     # In units of one direction's output, for a layer with one direction and with two.
     workspace: tuple[int, int] = (0, 0)
     copies_in_backward: bool = False  # of a layer's input and of its output's gradient
+    reserves_in_inference: bool = False
     # MiB of a card that it leaves unused, from each compute capability on; and under 2 GiB.
     held_back: dict[int, int] = field(default_factory=lambda: {0: 0})
     held_back_of_small_cards: int = 0

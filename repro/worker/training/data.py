@@ -21,14 +21,21 @@ class Batches:
         random = np.random.RandomState(job.seed)
         self._pool = [_batch(job, random) for _ in range(_pool_size(model))]
         self._lengths = model.lengths or [model.seq_length]
+        self._job = job
 
     def __getitem__(self, step: int) -> tuple[Array, Array]:
         x, y = self._pool[step % len(self._pool)]
-        return np.ascontiguousarray(x[:, : self._lengths[step % len(self._lengths)]]), y
+        length = self._lengths[step % len(self._lengths)]
+        kept = slice(-length, None) if self._job.mask == "left" else slice(length)
+        if self._job.model.loss_at_every_step:
+            y = np.ascontiguousarray(y[:, kept])
+        return np.ascontiguousarray(x[:, kept]), y
 
 
 def _pool_size(model: Model) -> int:
     values = model.batch_size * model.seq_length * (model.features or 1)
+    if model.loss_at_every_step:
+        values += model.batch_size * model.seq_length * model.layers[-1].width
     return max(1, min(_POOL_BATCHES, _POOL_VALUES // values))
 
 
@@ -38,13 +45,15 @@ def _is_padded(job: Job) -> bool:
     return job.mask != "none" or bool(model.lengths and not model.features)
 
 
-def row_lengths(job: Job, random: np.random.RandomState) -> Array:
+def random_mask(job: Job, random: np.random.RandomState) -> Array:
+    """By row and time step: whether it holds data, and not padding."""
     model = job.model
     lengths = random.randint(1, model.seq_length + 1, model.batch_size)
     lengths[0] = model.seq_length
     if job.mask == "empty-row":
         lengths[-1] = 0
-    return lengths
+    mask: Array = np.arange(model.seq_length) < lengths[:, None]
+    return mask[:, ::-1].copy() if job.mask == "left" else mask
 
 
 def _batch(job: Job, random: np.random.RandomState) -> tuple[Array, Array]:
@@ -57,12 +66,13 @@ def _batch(job: Job, random: np.random.RandomState) -> tuple[Array, Array]:
     else:
         x = random.randint(1, model.layers[0].vocabulary, (rows, length)).astype("int64")
     if _is_padded(job):
-        x[np.arange(length) >= row_lengths(job, random)[:, None]] = 0
-    outputs = model.layers[-1].units
+        x[~random_mask(job, random)] = 0
+    outputs = model.layers[-1].width
+    places = (rows, length) if model.loss_at_every_step else (rows,)
     if model.loss == "mse":
-        y = random.rand(rows, outputs)
+        y = random.rand(*places, outputs)
     elif model.loss == "binary-crossentropy":
-        y = random.randint(0, 2, (rows, outputs))
+        y = random.randint(0, 2, (*places, outputs))
     else:
-        y = random.randint(0, outputs, (rows, 1)) == np.arange(outputs)
+        y = random.randint(0, outputs, (*places, 1)) == np.arange(outputs)
     return x, y.astype("float32")

@@ -9,8 +9,8 @@ import numpy as np
 from ..protocol import Stop
 
 if TYPE_CHECKING:
-    from ..frameworks.interface import AnyTrainer
-    from ..protocol import Model
+    from ..frameworks.interface import AnyTrainer, Array
+    from ..protocol import Job, Model
 
 # Through this many units, relu or dropout lets some gradient pass on all but 1 in 65,536 steps.
 _WIDE = 16
@@ -19,11 +19,26 @@ _WIDE = 16
 class Life:
     """Made before training, to be asked after it."""
 
-    def __init__(self, model: Model, trainer: AnyTrainer) -> None:
-        self._model, self._trainer = model, trainer
+    def __init__(self, job: Job, trainer: AnyTrainer) -> None:
+        self._job, self._model, self._trainer = job, job.model, trainer
         self._weights, self._loss_scale = trainer.weights(), trainer.loss_scale()
 
-    def require(self) -> None:
+    def require(self, batch: Array) -> None:
+        if self._job.inference:
+            self._require_answers_that_differ(batch)
+        else:
+            self._require_moved_weights()
+
+    def _require_answers_that_differ(self, batch: Array) -> None:
+        other = (
+            -batch if self._model.features else np.maximum(batch - 1, batch == 1).astype("int64")
+        )
+        if np.array_equal(batch, other) or _may_block_gradients(self._model):
+            return
+        if np.array_equal(self._trainer.predict(batch), self._trainer.predict(other)):
+            raise Stop("wrong-result", "two different batches gave the very same answers")
+
+    def _require_moved_weights(self) -> None:
         moved = self._moved()
         recurrent = moved[:-1]
         if not any(moved) and self._trainer.loss_scale() < self._loss_scale:
@@ -42,7 +57,12 @@ class Life:
 
 
 def _may_block_gradients(model: Model) -> bool:
-    *hidden, last = model.layers
-    gated = any(layer.rate or layer.dropout or layer.activation == "relu" for layer in hidden)
-    narrow = any(0 < layer.units < _WIDE for layer in hidden)
+    last = model.layers[-1]
+    hidden = [
+        pair for pair in model.layers_with_inputs() if pair[0].is_recurrent or pair[0] is not last
+    ]
+    gated = any(layer.rate or layer.dropout or layer.activation == "relu" for layer, _ in hidden)
+    narrow = any(
+        0 < layer.units < _WIDE or (layer.dropout > 0 and width < _WIDE) for layer, width in hidden
+    )
     return (gated and narrow) or last.activation == "relu"

@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 
 def train(backend: Backend, job: Job, reporter: Reporter) -> None:
-    trainer, model = backend.Trainer(job, Batches(job), reporter), job.model
+    batches, model = Batches(job), job.model
+    trainer = backend.Trainer(job, batches, reporter)
     reporter.device_bytes = trainer.device_bytes
-    life = Life(model, trainer)
+    life = Life(job, trainer)
     reporter.enter("training")
     epoch = model.steps_per_epoch or model.steps
     with contextlib.suppress(OutOfTime):
@@ -30,4 +31,4 @@ def train(backend: Backend, job: Job, reporter: Reporter) -> None:
     reporter.require_possible(loss)
     trainer.synchronize()
     reporter.trained(loss)
-    life.require()
+    life.require(batches[0][0])

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 class CudnnTrace:
     def __init__(self, job: Job, calls: int) -> None:
         self._calls = calls
-        # Keras 2 keeps both variants for a mask, and takes the plain one if a row is empty.
-        self._bypassed = not KERAS_3 and job.mask == "empty-row"
+        # Keras 2 keeps both variants for a mask, and takes the plain one unless it is right-padded.
+        self._bypassed = not KERAS_3 and job.mask in ("empty-row", "left")
         self._operations: list[str] | None = None
 
     def watching(self, step: Callable[..., Any]) -> Callable[..., Any]:

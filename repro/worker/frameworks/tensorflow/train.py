@@ -23,22 +23,32 @@ class Trainer:
         self.network = network = build_network(job)
         calls = sum(layer.directions for layer in job.model.recurrent)
         self.trace = CudnnTrace(job, calls)
-        network.train_step = self.trace.watching(network.train_step)
+        step = "test_step" if job.inference else "train_step"
+        setattr(network, step, self.trace.watching(getattr(network, step)))
         # A Keras 3 callback is handed the loss as a float, which waits for the device at every
         # step. Wrapping the step functions leaves that choice to the case.
         network.make_train_function()
         network.make_test_function()
-        self._train_function, network.train_function = network.train_function, self._train_step
-        self._test_function, network.test_function = network.test_function, self._test_step
+        if job.inference:
+            self._function, network.test_function = network.test_function, self._step
+        else:
+            self._function, network.train_function = network.train_function, self._step
+            self._test_function, network.test_function = (
+                network.test_function,
+                self._validation_step,
+            )
         self._steps = range(0)
-        self._training = self._dataset(lambda: self._steps)
+        self._data = self._dataset(lambda: self._steps)
         self._validation = self._dataset(lambda: range(job.model.validation_steps))
 
     def run_epoch(self, steps: range) -> None:
         self._steps = steps
+        if self._job.inference:
+            self.network.evaluate(self._data, steps=len(steps), verbose=0, return_dict=True)
+            return
         validation_steps = self._job.model.validation_steps
         self.network.fit(
-            self._training,
+            self._data,
             steps_per_epoch=len(steps),
             validation_data=self._validation if validation_steps else None,
             validation_steps=validation_steps or None,
@@ -46,29 +56,35 @@ class Trainer:
             verbose=0,
         )
 
+    def predict(self, x: Array) -> Array:
+        return np.asarray(self.network.predict_on_batch(x))
+
     def _dataset(self, steps: Any) -> Any:
         def generate() -> Iterator[tuple[Array, Array]]:
             return (self._batches[step] for step in steps())
 
         model = self._job.model
         shape, dtype = input_spec(model)
-        rows, outputs = model.batch_size, model.layers[-1].units
-        shapes = tf.TensorShape([rows, *shape]), tf.TensorShape([rows, outputs])
+        rows, times = model.batch_size, shape[:1] if model.loss_at_every_step else ()
+        shapes = (
+            tf.TensorShape([rows, *shape]),
+            tf.TensorShape([rows, *times, model.layers[-1].width]),
+        )
         types = tf.as_dtype(dtype), tf.float32
         return tf.data.Dataset.from_generator(generate, types, shapes).prefetch(4)
 
-    def _train_step(self, iterator: Any) -> dict[str, Any]:
+    def _step(self, iterator: Any) -> dict[str, Any]:
         if self._reporter.steps:
-            self._logs = self._train_function(iterator)
+            self._logs = self._function(iterator)
         else:
             with self.trace.first_call():
-                self._logs = self._train_function(iterator)
+                self._logs = self._function(iterator)
                 first_loss = self.mean_loss()
             self._reporter.proved(self.trace.proof(self.network), first_loss)
         self._reporter.step(self.mean_loss() if self._job.read_loss else None)
         return {}
 
-    def _test_step(self, iterator: Any) -> Any:
+    def _validation_step(self, iterator: Any) -> Any:
         logs = self._test_function(iterator)
         self._reporter.validated(float(logs["loss"]))
         return logs
@@ -79,7 +95,11 @@ class Trainer:
     def weights(self) -> list[Array]:
         kinds = keras.layers.RNN, keras.layers.Bidirectional
         recurrent = [each for each in self.network.layers if isinstance(each, kinds)]
-        chosen = [*(layer.weights[0] for layer in recurrent), self.network.layers[-1].bias]
+        # Biases, which start at zero and so show the smallest step.
+        chosen = [
+            *(layer.trainable_weights[-1] for layer in recurrent),
+            self.network.trainable_weights[-1],
+        ]
         return [np.array(weight.numpy()) for weight in chosen]
 
     def loss_scale(self) -> float:

@@ -23,6 +23,9 @@ def configure(job: Job) -> None:
         raise Stop("fallback", f"torch {torch.__version__} ({build} build) cannot see the GPU")
     if job.precision.endswith("16") and not hasattr(torch, "autocast"):
         raise Stop("not-run", f"torch {torch.__version__} has no {job.precision} training")
+    projects = any(layer.projection for layer in job.model.layers)
+    if projects and not hasattr(torch.nn.LSTM(1, 1), "proj_size"):
+        raise Stop("not-run", f"torch {torch.__version__} has no LSTM with projections")
     if job.memory_limit_gib or job.memory_fraction:
         _limit_memory(job)
     torch.backends.cudnn.enabled = job.cudnn

@@ -24,6 +24,7 @@ class Trainer:
         self._job, self._batches, self._reporter = job, batches, reporter
         self._device = device = Device(job)
         self.network = Network(job.model).to(device.name, device.dtype)
+        self.network.train(not job.inference)
         self._loss_function = loss_function(job.model)
         self.optimizer = build_optimizer(job.model, self.network.parameters())
         if device.dtype == torch.float16:
@@ -35,10 +36,13 @@ class Trainer:
         self._total, self._count = torch.zeros((), device=self._device.name), 0
         for step in steps:
             self.optimizer.zero_grad()
-            loss = self._loss(step)
+            # The proof needs a graph. Having one changes nothing in the call to cuDNN.
+            with torch.set_grad_enabled(step == 0 or not self._job.inference):
+                loss = self._loss(step)
             if step == 0:
                 trace = CudnnTrace(loss, len(self._job.model.recurrent))
-            self._descend(loss)
+            if not self._job.inference:
+                self._descend(loss)
             self._total += loss.detach()
             self._count += 1
             if step == 0:
@@ -47,14 +51,20 @@ class Trainer:
             self._reporter.step(loss.item() if self._job.read_loss else None)
         self._validate()
 
-    def _loss(self, step: int) -> Any:
-        x, y = self._batches[step]
+    def _output(self, x: Array) -> Any:
         lengths = None
         if self._job.mask != "none":
             lengths = torch.from_numpy((np.atleast_3d(x) != 0).any(2).sum(1))
         with self._device.scope():
-            output = self.network(self._device.tensor(x), lengths)
-        return self._loss_function(output.float(), self._device.tensor(y).float())
+            return self.network(self._device.tensor(x), lengths)
+
+    def _loss(self, step: int) -> Any:
+        x, y = self._batches[step]
+        return self._loss_function(self._output(x).float(), self._device.tensor(y).float())
+
+    def predict(self, x: Array) -> Array:
+        with torch.no_grad():
+            return to_numpy(self._output(x))
 
     def _descend(self, loss: Any) -> None:
         if self._scaler is None:
@@ -70,15 +80,22 @@ class Trainer:
         with torch.no_grad():
             for step in range(self._job.model.validation_steps):
                 self._reporter.validated(self._loss(step).item())
-        self.network.train()
+        self.network.train(not self._job.inference)
 
     def mean_loss(self) -> float:
         return float(self._total) / self._count
 
     def weights(self) -> list[Array]:
         recurrent = [each for each in self.network.layers if isinstance(each, nn.RNNBase)]
-        chosen = [*(layer.weight_ih_l0 for layer in recurrent), self.network.layers[-1][0].bias]
-        return [to_numpy(weight).copy() for weight in chosen]
+        chosen = [next(layer.parameters()) for layer in recurrent]
+        chosen.append(list(self.network.parameters())[-1])
+        if self._job.model.optimizer != "sgd":
+            return [to_numpy(weight).copy() for weight in chosen]
+        # Its steps can be too small for the weights to show, so their gradients count too.
+        return [
+            to_numpy(w if w.grad is None else torch.where(w.grad != 0, w.grad, w)).copy()
+            for w in chosen
+        ]
 
     def loss_scale(self) -> float:
         return float(self._scaler.get_scale()) if self._scaler else 1.0

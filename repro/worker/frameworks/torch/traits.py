@@ -4,6 +4,8 @@ TORCH = Traits(
     lacks={
         "memory growth": "torch has no memory growth setting",
         "empty row": "torch cannot pack an empty sequence",
+        "left padding": "torch cannot pack sequences that are padded on the left",
+        "recurrent dropout": "torch has no recurrent dropout",
         "relu with gates": "torch has no relu LSTM or GRU",
     },
     workspace=(5, 14),
