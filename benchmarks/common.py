@@ -6,11 +6,21 @@ import tempfile
 import time
 from pathlib import Path
 
+from repro.cases.matrix import load_matrix
+from repro.export.script import script
 from tests.support.project import Project
 
 TIER = "gpu" if "gpu" in sys.argv else "cpu"
 _KNOWN = ["torch", "tensorflow"]
 FRAMEWORKS = [name for name in _KNOWN if name in sys.argv] or _KNOWN
+
+CLOCK = """
+import atexit, os, statistics, sys, time
+times = []
+def print(*_, **__): times.append(time.perf_counter())
+gaps = lambda: [b - a for a, b in zip(times[30:], times[31:])]
+atexit.register(lambda: sys.stdout.write(f"median step {statistics.median(gaps())}\\n"))
+"""
 
 
 @contextlib.contextmanager
@@ -38,3 +48,10 @@ def measured(folder, *arguments):
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, arguments
     return time.perf_counter() - began, usage.ru_maxrss / 1000
+
+
+def clocked_script(folder, framework):
+    """Write `lstm-256` as the folder's matrix, and give its script with a clock for `print`."""
+    folder.matrix({"model": "lstm-256", "framework": framework, "steps": 300, "check": False})
+    (case,) = load_matrix(str(folder.folder / "m.toml"), [TIER])
+    return script(case).replace("\nimport os\n", CLOCK, 1)

@@ -18,6 +18,10 @@ class InputError(ReproError):
     exit_code = 4
 
 
+class InterruptedRunError(ReproError):
+    exit_code = 2
+
+
 class NothingToRunError(ReproError):
     exit_code = 5
 

@@ -7,9 +7,9 @@ from msgspec.structs import force_setattr, replace
 
 from repro.cases.case import Case
 from repro.endings import Limit
-from repro.vocabulary import Cause, Outcome, Phase, Signature
+from repro.vocabulary import Cause, Framework, Outcome, Phase, Signature
 from repro.wording import inert
-from repro.worker.protocol import Proof, Stopped
+from repro.worker.protocol import Call, Proof, Stopped
 
 JOURNAL_VERSION = 1
 
@@ -79,6 +79,18 @@ class Sample(msgspec.Struct, frozen=True, array_like=True, gc=False):
     card_bytes: int | None  # by NVML, when the attempt has the card to itself
 
 
+class Watched(msgspec.Struct, frozen=True, kw_only=True):
+    """What the hook saw of a watched program, besides its calls."""
+
+    framework: Framework | None = None
+    interpreter: str | None = None
+    in_flight: tuple[Call, ...] = ()  # the last call, or all of the last compiled step's
+    compiled: bool = False
+    returned: bool = False
+    more_calls: bool = False  # there were too many distinct ones to keep
+    hook_error: str | None = None
+
+
 class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     id: str
     case: str
@@ -108,6 +120,9 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     step_seconds: float | None = None
     memory_bytes: int | None = None
     samples: list[Sample] = []
+    watched: Watched | None = None
+    calls: list[Call] = []  # each distinct one
+    last_call: Call | None = None
 
     def __post_init__(self) -> None:
         # Journals from before `cut_short` gave a pass a reason in that case alone.
@@ -202,7 +217,7 @@ class Closed(msgspec.Struct, frozen=True, tag="closed"):
 Record = Opened | Planned | Started | Ended | Finding | Note | Problem | Resumed | Closed
 
 
-class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
+class Checkpoint(msgspec.Struct, frozen=True):
     """A running attempt's last known state, in a small file that is overwritten."""
 
     steps: int = 0
@@ -211,5 +226,6 @@ class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
     # What an interruption, or the machine's death, must not wipe out.
     trouble: GpuReadings | None = None
     stopped: Stopped | None = None
+    watched: Watched | None = None
     exit_code: int | None = None
     timed_out: tuple[Limit, float, int] | None = None  # the limit, its seconds, the log's length

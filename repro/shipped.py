@@ -7,3 +7,4 @@ ROOT = PACKAGE / "_shipped" if (PACKAGE / "_shipped").is_dir() else PACKAGE.pare
 MATRICES = ROOT / "matrices"
 SUITE = ROOT / "tests" / "test_reported_models.py"
 WORKER = PACKAGE / "worker" / "launch" / "start.py"
+WATCH_SITE = PACKAGE / "worker" / "watch" / "site"

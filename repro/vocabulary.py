@@ -4,10 +4,10 @@ from typing import Literal, get_args
 
 import msgspec
 
+from repro.worker.protocol import Framework as Framework
 from repro.worker.protocol import Phase as Phase
 from repro.worker.protocol import Tier as Tier
 
-Framework = Literal["tensorflow", "torch"]
 Outcome = Literal[
     "passed",
     "error",

@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from repro.worker.protocol import Cell as Cell
+
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 Depth = Annotated[int, Meta(ge=1, le=100)]
 Rate = Annotated[float, Meta(ge=0, lt=1)]
-Cell = Literal["lstm", "gru", "rnn"]
 Activation = Literal["tanh", "relu"]
 
 

@@ -57,8 +57,8 @@ def command_case(settings: CommandSettings, folder: Path, tier: Tier) -> Case:
         raise InputError("missing key `name`, which a command needs")
     if settings.progress is not None:
         _check_progress(settings.progress)
-    elif settings.steps:
-        raise InputError("steps: cannot be counted without a progress pattern")
+    elif settings.steps and not settings.watch:
+        raise InputError("steps: cannot be counted without a progress pattern, or watch = true")
     # Without a pattern any output is progress, but a quiet program is fine unless a limit is set.
     stall = settings.stall_timeout or (DEFAULT_STALL if settings.progress else None)
     job = Command(
@@ -66,6 +66,7 @@ def command_case(settings: CommandSettings, folder: Path, tier: Tier) -> Case:
         folder=str(folder),
         progress=settings.progress,
         steps=settings.steps,
+        watch=settings.watch,
     )
     limits = Limits(
         total=settings.timeout or _usual_timeout(settings.steps or 0),

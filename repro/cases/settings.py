@@ -31,6 +31,7 @@ class Settings(Table, frozen=True):
 class CommandSettings(Settings, frozen=True, kw_only=True):
     command: Annotated[tuple[Text, ...], Meta(min_length=1)]
     progress: str | None = None
+    watch: bool = False
 
 
 class ModelSettings(Settings, frozen=True, kw_only=True):

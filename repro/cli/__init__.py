@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from repro.cli import bisect, compare, doctor, explain, export, prune, report, run, shrink
+from repro.cli import bisect, compare, doctor, explain, export, prune, report, run, shrink, watch
 from repro.errors import InputError, ReproError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run.run)
+app.command(context_settings={"allow_interspersed_args": False})(watch.watch)
 app.command()(report.report)
 app.command()(compare.compare)
 app.command()(explain.explain)

@@ -10,6 +10,8 @@ import typer
 from repro.cli.common import Json, print_json
 from repro.errors import InputError
 
+LOGGING = "CUDNN_LOGLEVEL_DBG=3 CUDNN_LOGINFO_DBG=1 CUDNN_LOGDEST_DBG=cudnn.log"
+
 
 def explain(
     log: Annotated[str, typer.Argument(help="A log file, or - for standard input.")],
@@ -27,10 +29,10 @@ def explain(
         diagnosis = diagnose(read_chunks(stream, log))
     if write_matrix:
         if not diagnosis.shape:
-            raise InputError(f"{log}: has no 'model config' line, so there is no shape to write")
+            raise InputError(f"{log}: shows no RNN call; for cuDNN's own log, set {LOGGING}")
         if write_matrix.exists():
             raise InputError(f"{write_matrix}: exists already; choose another name")
-        write_matrix.write_text(explanation.as_matrix(*diagnosis.shape), encoding="utf-8")
+        write_matrix.write_text(explanation.as_matrix(diagnosis.shape), encoding="utf-8")
         print(f"wrote {write_matrix}; run it: repro run --matrix {write_matrix}", file=sys.stderr)
     if as_json:
         print_json(explanation.as_json(diagnosis))

@@ -23,16 +23,12 @@ def shrink(
 ) -> None:
     """Make a failing case as small as it can be. Exits 1 if it does not fail."""
     from repro.report import text
-    from repro.runner.settings import RunnerSettings
     from repro.search.selection import select
     from repro.search.shrink import shrink_case
-    from repro.stacks.environment import parse_pythons
     from repro.wording import command_line, counted, parse_duration
 
-    case, attempts = select(case_id, run, matrix)
-    chased = next((attempt.signature for attempt in attempts if attempt.failed), None)
-    pythons = parse_pythons(python or [])
-    settings = RunnerSettings(pythons=pythons, required=list(pythons))
+    selected = select(case_id, run, matrix)
+    case, chased, settings = selected.model_case(), selected.chased, selected.settings(python or [])
     result = shrink_case(
         case, chased, state, settings, parse_duration(budget), lambda m: print(m, file=sys.stderr)
     )
@@ -47,9 +43,16 @@ def shrink(
             sep="\n",
         )
         rerun = ["repro", "run", "-m", case.tier, f"--matrix={result.matrix}"]
-        print("run it:", command_line(rerun + [f"--python={choice}" for choice in python or []]))
+        print(
+            "run it:",
+            command_line(rerun + [f"--python={k}={v}" for k, v in settings.pythons.items()]),
+        )
     else:
         print(f"{case.id} did not fail in {counted(result.attempts, 'attempt')}")
+    if selected.is_watched and (result.reproduced or result.finished):
+        verdict = "fails" if result.reproduced else "DOES NOT FAIL"
+        said = f"the rebuilt case {verdict} as the program did ({chased})"
+        print(said, file=sys.stderr if as_json else sys.stdout)
     if not result.finished:
         print("the time budget ran out; run this command again to go on", file=sys.stderr)
     raise typer.Exit(int(not result.reproduced))

@@ -4,10 +4,9 @@ import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from repro.cases.model import Activation
 from repro.causes import causes
 from repro.diagnosis.logtext import plain, printable
-from repro.diagnosis.shapes import Shape, find_shape
+from repro.diagnosis.shapes import Found, find_shape, last_logged_shape
 from repro.diagnosis.signatures import Confidence, LogSignature, any_of, signatures
 from repro.vocabulary import Cause
 
@@ -21,7 +20,7 @@ class Diagnosis:
     cause: Cause
     confidence: Confidence
     evidence: list[str]
-    shape: tuple[Shape, Activation] | None
+    shape: Found | None
 
 
 def diagnose(
@@ -70,13 +69,13 @@ class _Scanner:
             if among is None or signature.harmless or signature.cause in among
         ]
         self.found: dict[LogSignature, list[str]] = {}
-        self.shape: tuple[Shape, Activation] | None = None
+        self.shape: Found | None = None
         self._carried = b""
 
     def feed(self, chunk: bytes, last: bool = False) -> None:
         text = self._carried + chunk
         lower = text.lower()
-        self.shape = self.shape or find_shape(lower)
+        self.shape = last_logged_shape(lower) or self.shape or find_shape(lower)
         # What starts near the end waits for the next chunk, which may show it to be harmless.
         settled = len(text) if last else max(0, len(text) - _OVERLAP)
         if not last:

@@ -3,15 +3,15 @@
 from msgspec.structs import replace
 
 from repro.cases.memory import estimate, parameter_count
-from repro.cases.model import Activation
 from repro.cases.resolve import plain_case
 from repro.cases.settings import ModelSettings
 from repro.cases.writer import matrix_text
 from repro.causes import causes
 from repro.diagnosis.diagnose import Diagnosis
-from repro.diagnosis.shapes import PRINTED_BY, Shape, model_of
+from repro.diagnosis.shapes import PRINTED_BY, Found, model_of
 from repro.vocabulary import FRAMEWORKS
 from repro.wording import labelled, size
+from repro.worker.frameworks import TRAITS
 
 
 def as_json(diagnosis: Diagnosis) -> dict[str, object]:
@@ -22,8 +22,8 @@ def as_json(diagnosis: Diagnosis) -> dict[str, object]:
         "meaning": causes()[diagnosis.cause].meaning,
         "advice": causes()[diagnosis.cause].advice,
         "evidence": diagnosis.evidence,
-        "shape": shape and shape[0],
-        "estimated_bytes": shape and estimate(model_of(*shape), PRINTED_BY).total,
+        "shape": shape and shape.shape,
+        "estimated_bytes": shape and estimate(model_of(shape), PRINTED_BY).total,
     }
 
 
@@ -33,13 +33,13 @@ def as_text(diagnosis: Diagnosis) -> str:
         ("cause", f"{diagnosis.cause}: {cause.meaning} ({diagnosis.confidence} confidence)"),
         ("evidence", "\n".join(diagnosis.evidence)),
         ("try", cause.advice),
-        *(_shape_rows(*diagnosis.shape) if diagnosis.shape else []),
+        *(_shape_rows(diagnosis.shape) if diagnosis.shape else []),
     ]
     return labelled(rows)
 
 
-def _shape_rows(shape: Shape, activation: Activation) -> list[tuple[str, str]]:
-    model = model_of(shape, activation)
+def _shape_rows(found: Found) -> list[tuple[str, str]]:
+    shape, model = found.shape, model_of(found)
     needed = estimate(model, PRINTED_BY)
     per_step = needed.reserve + needed.workspace + needed.activations
     memory = [
@@ -56,7 +56,7 @@ def _shape_rows(shape: Shape, activation: Activation) -> list[tuple[str, str]]:
             f"{size(per_step / shape.seq_length)} for each of {shape.seq_length:,} time steps.\n"
             "So it is the sequence length, not the parameter count, that fills the card."
         )
-    if shape.directions == 1:
+    if shape.directions == 1 and not found.fused:
         memory.append("A Keras Bidirectional layer makes two such calls, and keeps both reserves.")
     return [
         (
@@ -69,8 +69,13 @@ def _shape_rows(shape: Shape, activation: Activation) -> list[tuple[str, str]]:
     ]
 
 
-def as_matrix(shape: Shape, activation: Activation) -> str:
-    model = replace(model_of(shape, activation), steps=200)
-    cases = [plain_case(ModelSettings(model="from-log"), model, each, "gpu") for each in FRAMEWORKS]
+def as_matrix(found: Found) -> str:
+    shape, cases = found.shape, []
+    for framework in FRAMEWORKS:
+        can_fuse = "fused stack" not in TRAITS[framework].lacks
+        fused = found.fused and can_fuse and shape.num_layers > 1
+        settings = ModelSettings(model="from-log-fused" if fused else "from-log")
+        model = replace(model_of(found, fused=fused), steps=200)
+        cases.append(plain_case(settings, model, framework, "gpu"))
     cpu = {"steps": 2, "batch_size": min(shape.batch_size, 2), "units": min(shape.units, 32)}
     return matrix_text(cases, "The shape of a failed cuDNN call", lambda _: cpu)

@@ -21,7 +21,13 @@ _HOST_LINE = re.compile(r"(?:for host|hostname): (\S+)")
 _UUID = re.compile(r"GPU-[0-9a-f]{8}-[0-9a-f-]{27}")
 
 
-def bug_report(case: Case, attempts: Sequence[Attempt], bisect: str | None, script: str) -> str:
+def bug_report(
+    case: Case,
+    attempts: Sequence[Attempt],
+    bisect: str | None,
+    script: str | None,
+    rebuilt: str | None,
+) -> str:
     # Scrubbed before they are escaped, which would hide names from the search.
     clean = Scrubber(attempts).clean
     failures = {attempt.signature: attempt for attempt in attempts if attempt.failed}
@@ -30,6 +36,7 @@ def bug_report(case: Case, attempts: Sequence[Attempt], bisect: str | None, scri
         "repro.export",
         case=clean(case.id),
         script=script,
+        rebuilt=rebuilt and clean(rebuilt),
         stacks=sorted({clean(str(attempt.stack)) for attempt in attempts if attempt.ran}),
         rate=attempts and f"{exposure(attempts)}. {ASSUMPTION}",
         failures=[

@@ -38,7 +38,9 @@ _CHECK = ["allow_tf32", "SeededLayer", "check_model"]
 def script(case: Case, clean: Callable[[str], str] = str) -> str:
     """`clean` removes user and host names from the case's id and variables."""
     if not (job := case.training):
-        raise InputError(f"{case.id} is a command, which is a script already")
+        raise InputError(
+            f"{case.id} is a command, which is a script already; use `repro watch` on it"
+        )
     if case.unsupported:
         raise InputError(f"{case.id} cannot run: {case.unsupported}")
     files = [PACKAGE / "worker" / f"{module.format(job.framework)}.py" for module in _MODULES]

@@ -13,6 +13,7 @@ class Output:
     def __init__(self) -> None:
         # Given output that is about to be left out, it returns the lines that must not be.
         self.rescue: Callable[[bytes], Iterable[bytes]] = lambda _: ()
+        self.echo: Callable[[bytes], None] = lambda _: None
         self._lock = threading.Lock()
         self._head, self._tail = bytearray(), bytearray()
         self._total = self._saved = 0
@@ -25,6 +26,7 @@ class Output:
         self._secrets = [each.encode() for each in secrets if len(each) >= _SHORTEST_SECRET]
 
     def add(self, data: bytes) -> None:
+        self.echo(data)
         with self._lock:
             room = HEAD_BYTES - len(self._head)
             self._head += data[:room]

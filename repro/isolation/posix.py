@@ -12,7 +12,7 @@ from typing import Self
 
 from repro.isolation.process import KeeperLostError
 from repro.shipped import WORKER
-from repro.worker.protocol import CHANNEL_VARIABLE
+from repro.worker.protocol import CHANNEL_PATH_VARIABLE, CHANNEL_VARIABLE
 
 GRACE = 1.0
 # The driver can take many seconds to tear down a large context.
@@ -59,11 +59,15 @@ class KeptProcess:
     ) -> Self:
         self = cls(has_events)
         with self.handing_over() as (control, events, output):
+            if has_events:
+                env = {**env, CHANNEL_VARIABLE: str(events)}
+            if has_events and sys.platform == "linux":
+                env = {**env, CHANNEL_PATH_VARIABLE: f"/proc/{os.getpid()}/fd/{self.events}"}
             keeper = [sys.executable, "-I", "-S", str(WORKER), "launch.keeper"]
             self._keeper = subprocess.Popen(
                 [*keeper, str(control), str(int(core_dumps)), *command],
                 cwd=folder,
-                env={**env, CHANNEL_VARIABLE: str(events)} if has_events else env,
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -4,13 +4,14 @@ import copy
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import msgspec
 
 from repro.isolation.output import Output
-from repro.records import Sample
+from repro.records import Sample, Watched
 from repro.vocabulary import Phase
-from repro.worker.protocol import Proof, Stopped
+from repro.worker.protocol import Call, Proof, Stopped
 
 _MAX_LINE = 2**20
 
@@ -28,6 +29,8 @@ class Told:
     samples: list[Sample] = field(default_factory=list)
     stopped: Stopped | None = None
     finished: bool = False
+    watched: Watched | None = None
+    calls: list[Call] = field(default_factory=list)
 
 
 class Progress:
@@ -35,6 +38,7 @@ class Progress:
 
     def __init__(self, event_types: Iterable[type] = ()) -> None:
         self._event_types = {kind.__name__: kind for kind in event_types}
+        self._decode = lru_cache(maxsize=256)(self._decoded)  # a watched program repeats itself
         self.output, self.told = Output(), Told()
         self.beats = 0  # rises at every sign of progress
         self._unread_event = b""
@@ -56,13 +60,16 @@ class Progress:
         self._unread_event = rest[-_MAX_LINE:]
         for line in lines:
             try:
-                name, fields = line.decode().split(" ", 1)
-                # Not msgspec's own parser, which refuses a loss of NaN.
-                event: object = msgspec.convert(json.loads(fields), self._event_types[name])
+                event = self._decode(line)
             except (ValueError, KeyError):
                 self.output.add(b"\n[repro: not an event] " + line[:1000] + b"\n")
             else:
                 self.take_event(event)
+
+    def _decoded(self, line: bytes) -> object:
+        name, fields = line.decode().split(" ", 1)
+        # Not msgspec's own parser, which refuses a loss of NaN.
+        return msgspec.convert(json.loads(fields), self._event_types[name])
 
     def take_event(self, event: object) -> None:
         """Called with each valid event."""

@@ -1,5 +1,6 @@
 """The one function that gives an attempt its outcome. A pass must be earned: it comes last."""
 
+import dataclasses
 from collections.abc import Collection
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from repro.cases.case import Case
 from repro.causes import causes, fatal_causes
 from repro.diagnosis.diagnose import diagnose, lines_showing
 from repro.diagnosis.logtext import tail
+from repro.diagnosis.shapes import find_shape
 from repro.endings import is_crash, name_ending, name_timeout, never_started
 from repro.judge import samples
 from repro.judge.observed import CutOff, Exited, Lost, Observed, TimedOut
@@ -16,6 +18,7 @@ from repro.kinds.kind import Ruling
 from repro.records import Attempt, Excuse, GpuReadings
 from repro.vocabulary import Cause, Signature
 from repro.wording import duration
+from repro.worker.protocol import Call
 
 _WAITS = {
     "startup": "no first step within",
@@ -47,6 +50,9 @@ def judge(
         step_seconds=samples.step_seconds(told.samples),
         memory_bytes=samples.peak_memory(told.samples),
         samples=samples.thinned(told.samples),
+        watched=told.watched,
+        calls=told.calls,
+        last_call=_last_call(observed),
     )
     if attempt.failed:
         attempt = _diagnosed(attempt, observed, ruling)
@@ -93,6 +99,21 @@ def _own_ruling(case: Case, observed: Observed) -> Ruling:
         case Exited(code):
             earlier = f"before that, {stopped.reason}" if stopped else None
             return Ruling("crashed" if is_crash(code) else "error", earlier)
+
+
+def _last_call(observed: Observed) -> Call | None:
+    """TensorFlow's own error names the failed call's sizes, which a graph may have kept from us."""
+    watched = observed.told.watched
+    if not (watched and watched.in_flight):
+        return None
+    if watched.compiled and (found := find_shape(observed.output.lower())):
+        shape = found.shape
+        for call in reversed(watched.in_flight):
+            if (call.input_size, call.units) == (shape.input_size, shape.units):
+                return dataclasses.replace(
+                    call, seq_length=shape.seq_length, batch_size=shape.batch_size
+                )
+    return watched.in_flight[-1]
 
 
 def _ending(observed: Observed) -> str | None:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
 
@@ -73,8 +73,8 @@ class _Counter:
 class CommandProgress(Progress):
     """Steps from the output, by a pattern. Without one, any output is progress."""
 
-    def __init__(self, pattern: str | None) -> None:
-        super().__init__()
+    def __init__(self, pattern: str | None, event_types: Iterable[type] = ()) -> None:
+        super().__init__(event_types)
         self._pattern = regex.compile(pattern, regex.MULTILINE) if pattern else None
         self._counter, self._open_line = _Counter(), b""
         self._latest: int | None = None

@@ -20,6 +20,7 @@ class Worker:
 class Program:
     arguments: tuple[str, ...]
     folder: str
+    site: str | None = None  # goes first on its PYTHONPATH; it then gets a channel for events
 
 
 @dataclass(frozen=True)

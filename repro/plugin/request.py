@@ -77,7 +77,7 @@ def _refuse_other_targets(config: pytest.Config) -> None:
         path = Path(target.partition("::")[0])
         if path.name != SUITE.name and path.resolve() not in SUITE.parents:
             advice = (
-                "to test your own program, give it as a `command` in a matrix (docs/matrix.md)"
+                "to test your own program: repro watch -- python train.py"
                 if path.suffix != ".toml"
                 else f"write --matrix={target}"
             )

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -12,6 +13,7 @@ from repro.analysis.rates import ASSUMPTION, Exposure, exposure
 from repro.analysis.verdict import Verdict, status
 from repro.causes import causes
 from repro.records import Attempt, GpuReadings
+from repro.report import calls
 from repro.store.run import Run
 from repro.wording import duration, inert, labelled, size
 
@@ -50,6 +52,7 @@ def details(attempt: Attempt) -> list[tuple[str, str]]:
         ("outcome", f"{attempt.outcome}: {attempt.reason}" if attempt.reason else ""),
         ("cause", f"{attempt.cause}: {cause.meaning}{sure}"),
         ("evidence", "\n".join(attempt.evidence)),
+        ("last call", calls.last_call(attempt)),
         ("try", cause.advice if known else ""),
         ("stack", str(attempt.stack)),
         ("gpu", _readings(attempt.gpu) if attempt.gpu else ""),
@@ -126,13 +129,45 @@ def exposure_lines(run: Run, pooled: Mapping[str, Exposure], most: int) -> list[
     return lines
 
 
+def call_lines(run: Run) -> list[str]:
+    """For each watched program, the calls of its last attempt that made any."""
+    watched = {attempt.key: attempt for attempt in run.attempts if attempt.calls}
+    return [
+        line
+        for key, attempt in watched.items()
+        for line in [
+            f"calls of {key}:",
+            *(f"  {each}" for each in calls.all_calls(attempt).splitlines()),
+        ]
+    ]
+
+
 def summary(run: Run, verdict: Verdict, pooled: Mapping[str, Exposure], most: int) -> list[str]:
     """Everything but the failures themselves and the headline."""
     sections = [
         aligned(model_table(run)) if run.attempts else [],
         [str(finding) for finding in run.findings],
+        call_lines(run),
         patterns(run),
         exposure_lines(run, pooled, most),
         verdict.caveats + verdict.problems,
     ]
     return [inert(line) for section in sections if section for line in [*section, ""]]
+
+
+def watched(run: Run, verdict: Verdict) -> str:
+    """What follows a watched program's own output, which is not repeated."""
+    attempts = [replace(attempt, tail="") for attempt in run.attempts]
+    stacks = dict.fromkeys(
+        str(attempt.stack) for attempt in attempts if attempt.outcome == "passed"
+    )
+    sections = [
+        [failures(attempts)] if any(attempt.failed for attempt in attempts) else [],
+        call_lines(run),
+        [str(finding) for finding in run.findings],
+        [labelled([("stack", "\n".join(stacks)), ("evidence", str(exposure(attempts)))])]
+        if stacks
+        else [],
+        [*verdict.caveats, *verdict.problems, f"results: {run.folders[0]}"],
+    ]
+    return "\n\n".join("\n".join(map(inert, section)) for section in sections if section)

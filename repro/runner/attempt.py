@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import time
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -41,15 +42,19 @@ class RunningAttempt:
         self._decided = Checkpoint()  # how it ended, from the moment that is known
         self._undisturbed_until = time.time()  # a later Xid may come from our own kill
 
-    def observe(self, launcher: Launcher, allowance: Allowance) -> Observed:
+    def observe(
+        self, launcher: Launcher, allowance: Allowance, echo: Callable[[bytes], None]
+    ) -> Observed:
         """Run it to its end. Whatever happens, its last state is saved and nothing is left."""
         progress, monitor = self._progress, self._monitor
+        progress.output.echo = echo
         with contextlib.ExitStack() as finally_:
             finally_.callback(self._save)
             if monitor:
                 finally_.callback(monitor.close)
             ending = self._supervise(launcher, allowance)
             seconds = round(time.monotonic() - self._began, 3)
+        progress.output.echo = lambda _: None
         timeout = ending.timeout
         return Observed(
             end=_end(ending, allowance),
@@ -104,6 +109,7 @@ class RunningAttempt:
             seconds=round(self._saved - self._began, 2),
             trouble=replace(gpu, other_processes=None) if gpu and gpu.trouble else None,
             stopped=told.stopped,
+            watched=told.watched and replace(told.watched, in_flight=told.watched.in_flight[-4:]),
         )
         self._recorder.save(self._id, state, self._progress.output.unsaved())
 

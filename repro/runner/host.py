@@ -9,7 +9,7 @@ from repro.gpu.devices import machine, probe
 from repro.gpu.leases import lease
 from repro.gpu.messages import Gpu
 from repro.kinds import kind_of
-from repro.records import Excuse, Finding, Note, Problem
+from repro.records import Excuse, Finding, Note, Problem, Watched
 from repro.runner.recorder import Recorder
 from repro.runner.settings import RunnerSettings
 from repro.stacks.doctor import examine, examine_machine
@@ -34,14 +34,14 @@ class Host:
         self._probed: set[str] = set()
         self._examined: set[Environment] | None = None  # None until the machine itself is
 
-    def examine(self, cases: Sequence[Case]) -> None:
+    def examine(self, cases: Sequence[Case], watched: Watched | None = None) -> None:
         """Record what `repro doctor` finds in all that these cases use on a GPU, once."""
         findings: list[Finding] = []
         for case in [case for case in cases if case.tier == "gpu"]:
             if self._examined is None:
                 self._examined = set()
                 findings += examine_machine(machine())
-            install = self.stacks.install(case)
+            install = self.stacks.install(case, watched)
             if install and install.environment not in self._examined:
                 self._examined.add(install.environment)
                 findings += examine(install, machine())

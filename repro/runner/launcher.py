@@ -33,8 +33,16 @@ class Launcher:
         env.update(environment.variables if environment else ())
         env |= revealed(case.env, os.environ) | {"CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else "-1"}
         if isinstance(start, Program):
+            if start.site:
+                env["PYTHONPATH"] = os.pathsep.join(
+                    filter(None, [start.site, env.get("PYTHONPATH")])
+                )
             process = spawn(
-                start.arguments, env, folder=start.folder, has_events=False, core_dumps=dumps
+                start.arguments,
+                env,
+                folder=start.folder,
+                has_events=bool(start.site),
+                core_dumps=dumps,
             )
             return process, "spawn"
         assert environment

@@ -46,7 +46,9 @@ def require_same(run: Run, request: Request) -> None:
         )
     stacks = Stacks(Environments(request.settings.pythons))
     for attempt in (attempt for attempt in run.attempts if attempt.ran):
-        possible = stacks.possible(run.cases[attempt.case])
+        # An attempt that never ended has the stack that was known at its start.
+        watched = attempt.watched if attempt.stack.framework else None
+        possible = stacks.possible(run.cases[attempt.case], watched)
         if not on_stacks([attempt], possible):
             changes = "; ".join(stack_differences([attempt.stack], possible[:1]))
             raise InputError(f"--resume: the stack has changed ({changes}); start a new run")

@@ -5,24 +5,24 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
 from msgspec.structs import replace
 
 from repro.cases.case import Case
-from repro.errors import InputError, NothingToRunError, StorageError
+from repro.errors import InputError, NothingToRunError, ReproError, StorageError
 from repro.gpu.devices import machine
 from repro.judge.judge import judge
-from repro.records import Attempt, Ended, Note, Opened, Planned, Stack, Started
+from repro.records import JOURNAL_VERSION, Attempt, Ended, Note, Opened, Planned, Stack, Started
 from repro.runner.attempt import RunningAttempt
 from repro.runner.budget import OUT_OF_TIME, Allowance, allowance
 from repro.runner.host import Host, Placement
 from repro.runner.launcher import Launcher
 from repro.runner.recorder import Audience, JournalRecorder, Recorder
 from repro.runner.resume import require_same, unfinished_run
-from repro.runner.settings import Request
+from repro.runner.settings import Request, RunnerSettings
 from repro.stacks.environment import Environments
 from repro.stacks.install import survey
 from repro.store.finding import run_folders
@@ -41,6 +41,7 @@ class Runner:
         self._host = Host(request.settings, recorder)
         self._launcher = Launcher(request.settings, self._note)
         self._noted: set[str] = set()
+        self.echo: Callable[[bytes], None] = lambda _: None  # gets attempts' output as it comes
 
     def plan(self, cases: Sequence[Case]) -> None:
         """Record that these must run, and check the installs that they use. It may be repeated."""
@@ -81,8 +82,11 @@ class Runner:
         started = replace(started, log=f"logs/{started.id}.log")
         self._recorder.append(Started(started))
         running = RunningAttempt(started.id, case, gpu, self._recorder, self._settings.kernel_log)
-        observed = running.observe(self._launcher, allowed)
-        started = replace(started, isolation=running.isolation)
+        observed = running.observe(self._launcher, allowed, self.echo)
+        stack = self._host.stacks.stack(case, gpu, observed.told.watched)
+        started = replace(started, isolation=running.isolation, stack=stack)
+        if observed.told.watched:  # only now is it known which install that was
+            self._host.examine([case], observed.told.watched)
         attempt = judge(started, case, observed, self._settings.baseline.get(started.key, []))
         if attempt.failed:
             running.end_log(attempt)
@@ -170,6 +174,14 @@ class OpenRun(Runner):
         earlier = {key: [a for a in own if a.ran or a.excuse] for key, own in groups.items()}
         return cls(journal, replace(request, earlier=earlier), audience)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Close it into `stored`. Whatever is raised, an open attempt was cut off by us."""
+        why = "it was interrupted" if isinstance(error, KeyboardInterrupt) else error and str(error)
+        self.stored = self.close(why or None, interrupted=True)
+
     def close(self, stopped: str | None = None, *, interrupted: bool = False) -> Run:
         """The run as it was stored. `stopped` is why it ends early."""
         self.stop()
@@ -180,6 +192,20 @@ class OpenRun(Runner):
         if journal.error:
             run.problems.insert(0, str(journal.error))
         return run
+
+
+def open_run(
+    results: Path, name: str, case: Case, settings: RunnerSettings, repeat: int = 1
+) -> OpenRun:
+    """For a command that works on one case, and plans as it goes."""
+    header = Opened(
+        version=JOURNAL_VERSION, started=time.time(), matrix=name, digest="", repeat=repeat
+    )
+    try:
+        return OpenRun.create(results, Request(header, settings), [case.tier])
+    except ReproError as error:
+        record_refusal(results, header, str(error), resuming=False)
+        raise
 
 
 def record_refusal(results: Path, header: Opened, why: str, *, resuming: bool) -> None:

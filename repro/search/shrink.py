@@ -15,10 +15,10 @@ from repro.cases.case import Case, Training
 from repro.cases.vary import vary
 from repro.cases.writer import matrix_text
 from repro.errors import InputError, NothingToRunError
-from repro.records import JOURNAL_VERSION, Attempt, Opened
+from repro.records import Attempt
 from repro.runner.budget import allowance
-from repro.runner.run import OpenRun
-from repro.runner.settings import Request, RunnerSettings
+from repro.runner.run import OpenRun, open_run
+from repro.runner.settings import RunnerSettings
 from repro.search.shrinker import Shrinker, Size
 from repro.store.finding import find_runs
 from repro.store.run import load_run
@@ -71,7 +71,9 @@ def shrink_case(
     say: Callable[[str], None],
 ) -> Shrunk:
     if not (job := case.training):
-        raise InputError(f"{case.id} is a command, which has no sizes to shrink")
+        raise InputError(
+            f"{case.id} is a command, which has no sizes to shrink; use `repro watch` on it"
+        )
     folder.mkdir(parents=True, exist_ok=True)
     with exclusive(folder):
         path = folder / "shrink.json"
@@ -83,7 +85,8 @@ def shrink_case(
         if not same_work(state.case, case):
             raise InputError(f"{folder} holds the shrink of {state.case.id}; give another --state")
         save_state(path, state)
-        with contextlib.closing(_Oracle(case, state, path, settings, seconds, say)) as oracle:
+        with open_run(folder / "runs", "shrink", case, settings) as run:
+            oracle = _Oracle(case, state, path, run, seconds, say)
             shrinker = Shrinker(size_of(job), oracle)
             finished = False
             with contextlib.suppress(_OutOfTimeError):
@@ -113,7 +116,7 @@ class _Oracle:
         case: Case,
         state: ShrinkState,
         path: Path,
-        settings: RunnerSettings,
+        run: OpenRun,
         seconds: float,
         say: Callable[[str], None],
     ) -> None:
@@ -122,9 +125,7 @@ class _Oracle:
         self._deadline = time.monotonic() + seconds
         self._earlier = [load_run(folders) for folders in find_runs(path.parent / "runs")]
         self._recorded: dict[str, deque[Attempt]] = {}
-        header = Opened(version=JOURNAL_VERSION, started=time.time(), matrix="shrink", digest="")
-        request = Request(header, settings)
-        self._run = OpenRun.create(path.parent / "runs", request, [case.tier])
+        self._run = run
         self._planned: set[str] = set()
 
     def __call__(self, size: Size) -> int | None:
@@ -167,6 +168,3 @@ class _Oracle:
         if attempt.cut_short:
             raise _OutOfTimeError
         return attempt
-
-    def close(self) -> None:
-        self._run.close(interrupted=True)

@@ -1,5 +1,6 @@
 """Where a case's framework runs, resolved in one place."""
 
+import os
 import shutil
 import sys
 from collections.abc import Iterable, Mapping
@@ -9,6 +10,7 @@ from pathlib import Path
 from repro.cases.case import Case
 from repro.cases.variables import decides_what_loads
 from repro.errors import InputError, suggest
+from repro.records import Watched
 from repro.shipped import ROOT
 from repro.vocabulary import FRAMEWORKS, Framework
 from repro.worker.frameworks import TRAITS
@@ -27,12 +29,13 @@ class Environment:
 class Environments:
     chosen: Mapping[Framework, str]  # by --python
 
-    def of(self, case: Case) -> Environment | None:
-        """None for a command, which brings its own."""
-        if not case.framework:
-            return None
+    def of(self, case: Case, watched: Watched | None = None) -> Environment | None:
+        """A command brings its own, which is known only once it has been watched."""
         loading = {k: v for k, v in case.env.items() if decides_what_loads(k)}
-        return self.named(case.framework, loading)
+        if watched and watched.framework and watched.interpreter:
+            its_own = Environments({watched.framework: watched.interpreter})
+            return its_own.named(watched.framework, loading)
+        return self.named(case.framework, loading) if case.framework else None
 
     def named(
         self, framework: Framework, variables: Mapping[str, str] | None = None
@@ -59,7 +62,7 @@ def parse_pythons(choices: Iterable[str], *, local: bool = True) -> dict[Framewo
         if not equals:
             raise InputError(f"--python {choice}: write FRAMEWORK=PATH")
         if local:
-            if not (found := shutil.which(Path(path).expanduser())):
+            if not (found := shutil.which(os.path.expanduser(path))):
                 raise InputError(f"--python {choice}: no such program")
             # Not resolved: a virtual environment's python is a link to the one outside it.
             path = str(Path(found).absolute())

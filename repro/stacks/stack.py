@@ -10,7 +10,7 @@ from repro.cases.variables import changes_behaviour, hidden
 from repro.gpu.devices import machine
 from repro.gpu.messages import Gpu
 from repro.kinds import kind_of
-from repro.records import Stack
+from repro.records import Stack, Watched
 from repro.stacks.environment import Environment, Environments
 from repro.stacks.install import Install, survey
 from repro.worker.frameworks import TRAITS
@@ -23,15 +23,15 @@ class Stacks:
         self._environments, self._host = environments, host or platform.node()
         self._surveyed: dict[tuple[Environment, bool], Install] = {}
 
-    def install(self, case: Case) -> Install | None:
-        if not (environment := self._environments.of(case)):
+    def install(self, case: Case, watched: Watched | None = None) -> Install | None:
+        if not (environment := self._environments.of(case, watched)):
             return None
         key = environment, case.tier == "gpu"
         if key not in self._surveyed:
             self._surveyed[key] = survey(environment, deep=case.tier == "gpu")
         return self._surveyed[key]
 
-    def stack(self, case: Case, gpu: Gpu | None) -> Stack:
+    def stack(self, case: Case, gpu: Gpu | None, watched: Watched | None = None) -> Stack:
         stack = Stack(
             host=self._host,
             python=platform.python_version(),
@@ -44,7 +44,7 @@ class Stacks:
         )
         if gpu:
             stack = replace(stack, gpu_uuid=gpu.uuid, gpu=gpu.name, driver=machine().driver)
-        if not (install := self.install(case)):
+        if not (install := self.install(case, watched)):
             return replace(stack, interpreter=kind_of(case).program())
         framework, version = install.environment.framework, install.framework_version
         return replace(
@@ -58,7 +58,7 @@ class Stacks:
             interpreter=install.environment.interpreter,
         )
 
-    def possible(self, case: Case) -> list[Stack]:
+    def possible(self, case: Case, watched: Watched | None = None) -> list[Stack]:
         """One for each card that it may get."""
         gpus = machine().usable if case.tier == "gpu" else []
-        return [self.stack(case, gpu) for gpu in gpus] or [self.stack(case, None)]
+        return [self.stack(case, gpu, watched) for gpu in gpus] or [self.stack(case, None, watched)]

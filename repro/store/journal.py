@@ -112,7 +112,7 @@ class Journal:
             if output or sync:
                 self._write(self.folder / str(attempt.log), *(output or (None, b"")), sync=sync)
             # Of fixed size and within one page, so that it is never seen half written.
-            padded = msgspec.json.encode(state).ljust(1024)
+            padded = msgspec.json.encode(state).ljust(4096)
             self._write(checkpoint_path(self.folder, attempt), 0, padded, sync=sync)
 
     def retired(self) -> dict[str, str]:

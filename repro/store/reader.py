@@ -82,7 +82,8 @@ def unsupervised(folder: Path, started: Attempt, case: Case, end: CutOff | Lost)
         state = msgspec.json.decode(checkpoint_path(folder, started).read_bytes(), type=Checkpoint)
     with contextlib.suppress(OSError):
         output = (folder / str(started.log)).read_bytes()
-    told = Told(steps=state.steps, phase=state.phase, stopped=state.stopped)
+    told = Told(steps=state.steps, phase=state.phase, stopped=state.stopped, watched=state.watched)
+    told.calls = list(state.watched.in_flight) if state.watched else []
     observed = Observed(end, told, output, seconds=state.seconds, gpu=state.trouble)
     if state.timed_out:
         limit, seconds, length = state.timed_out

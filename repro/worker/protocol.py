@@ -7,18 +7,23 @@ validates every event against them.
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 if sys.version_info >= (3, 8):  # older workers never evaluate annotations
     from typing import Literal
 
+    Framework = Literal["tensorflow", "torch"]
+    Cell = Literal["lstm", "gru", "rnn"]
+    Padding = Literal["none", "masked", "packed"]
     Tier = Literal["gpu", "cpu"]
     Phase = Literal["startup", "training", "check", "exit"]
     EarlyOutcome = Literal["error", "wrong-result", "fallback", "not-run"]
 
 # Holds the number of the pipe that takes the events.
 CHANNEL_VARIABLE = "REPRO_CHANNEL"
+# On Linux, a path to that pipe, which a watched program's child processes can open too.
+CHANNEL_PATH_VARIABLE = "REPRO_CHANNEL_PATH"
 INITIAL_STATE = 0.5  # in every unit, where a layer starts from one
 GATES = {"lstm": 4, "gru": 3, "rnn": 1}
 
@@ -158,6 +163,36 @@ class Proof:
         return None
 
 
+@dataclass(frozen=True)
+class Call:
+    """One call of a recurrent layer in a watched program. It holds no data and no weights."""
+
+    framework: Framework
+    cell: Cell
+    num_layers: int
+    input_size: int
+    units: int
+    directions: int
+    seq_length: int | None  # None where only a compiled graph knows
+    batch_size: int | None
+    precision: str
+    mask: Padding
+    training: bool
+    device: Tier
+    cudnn: bool
+    why_not: str | None = None  # why cuDNN did not take it
+    activation: str = "tanh"
+    dropout: float = 0.0
+    projection: int | None = None
+
+    def with_cudnn(self, used: bool | None) -> Call:
+        """As it turned out, where that is known."""
+        if used is None or used == self.cudnn:
+            return self
+        why_not = None if used else "the framework fell back, as it does for some masks and types"
+        return replace(self, cudnn=used, why_not=why_not)
+
+
 class Stop(Exception):
     """Raised in a worker to end the attempt with this outcome."""
 
@@ -219,6 +254,35 @@ class Stopped(Event):
 @dataclass(frozen=True)
 class Finished(Event):
     pass
+
+
+@dataclass(frozen=True)
+class Importing(Event):
+    framework: Framework
+    interpreter: str
+
+
+@dataclass(frozen=True)
+class Calling(Event):
+    """One call, or all those of a compiled graph, about to be made."""
+
+    calls: tuple[Call, ...]
+    compiled: bool = False
+
+
+@dataclass(frozen=True)
+class Returned(Event):
+    cudnn: bool | None = None  # where that could not be known beforehand
+
+
+@dataclass(frozen=True)
+class Optimized(Event):
+    """An optimizer has made a step."""
+
+
+@dataclass(frozen=True)
+class HookFailed(Event):
+    error: str
 
 
 @dataclass

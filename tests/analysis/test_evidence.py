@@ -126,10 +126,14 @@ class Operator(RuleBasedStateMachine):
     def run(self, mishap, resume, shard):
         self.perform(mishap, resume, shard)
 
-    @rule()
-    def run_both_shards(self):
-        self.perform(shard=1)
-        self.perform(shard=2)
+    @rule(resume=st.booleans())
+    def run_on_a_full_disk(self, resume):
+        self.perform(("disk", 0), resume)
+
+    @rule(shards=st.sampled_from([(1, 2), (2, 1), (1, 2, 1)]))
+    def run_shards(self, shards):
+        for shard in shards:
+            self.perform(shard=shard)
 
     @rule()
     def be_refused(self):
@@ -155,6 +159,7 @@ class Operator(RuleBasedStateMachine):
             assert self.truth(calls, "passed") == set(NAMES)
             assert not self.truth(calls, "failed")
             assert self.call in calls, "an earlier run stood in for the latest"
+            assert len(run.folders) <= 2, "an earlier night's shard stood in"
 
     @invariant()
     def no_recorded_fault_disappears(self):

@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from repro.cases.matrix import load_matrix
 from repro.causes import causes
 from repro.diagnosis import logtext
 from repro.diagnosis.diagnose import diagnose
+from repro.diagnosis.explanation import as_matrix
 from repro.diagnosis.shapes import Shape
 from repro.diagnosis.signatures import signatures
 from repro.errors import InputError
@@ -195,6 +197,32 @@ def test_both_forms_of_the_model_config():
     assert explain(OLD_CONFIG).shape[0] == Shape("lstm", 1, 300, 512, 1, 5521, 128)
     assert explain(NEW_CONFIG).shape[0] == Shape("gru", 2, 6, 8, 2, 12, 256)
     assert explain(OLD_CONFIG[:-3]).shape is None
+
+
+def api_log(function, length):
+    """In the form that cuDNN 8 and 9 write, less the fields that are not read."""
+    return f"""I! CuDNN (v90100) function {function}() called:
+i!     rnnDesc: type=cudnnRNNDescriptor_t:
+i!         cellMode: type=cudnnRNNMode_t; val=CUDNN_GRU (3);
+i!         inputSize: type=int; val=7;
+i!         hiddenSize: type=int; val=24;
+i!         numLayers: type=int; val=2;
+i!         bidirectional: type=cudnnDirectionMode_t; val=CUDNN_BIDIRECTIONAL (1);
+i!     xDesc: type=cudnnRNNDataDescriptor_t:
+i!         dataType: type=cudnnDataType_t; val=CUDNN_DATA_FLOAT (0);
+i!         dimA: type=int; val=[{length},3,7];
+i! Time: 2026-01-02T03:04:05.6 (0d+0h+0m+1s since start)
+
+"""
+
+
+def test_cudnns_own_log_gives_its_last_whole_call(tmp_path):
+    log = api_log("cudnnRNNForward", 50) * 9000 + api_log("cudnnRNNBackwardData_v8", 60)
+    found = explain(log + api_log("cudnnRNNForward", 70)[:300]).shape
+    assert found.shape == Shape("gru", 2, 7, 24, 2, 60, 3)
+    (tmp_path / "m.toml").write_text(as_matrix(found))
+    cases = load_matrix(str(tmp_path / "m.toml"), ["gpu"])
+    assert [(len(c.job.model.recurrent), c.unsupported) for c in cases] == [(2, None), (1, None)]
 
 
 def test_explain_shows_why_length_fills_the_card(project):

@@ -10,6 +10,7 @@ from repro.analysis.verdict import verdict
 from repro.errors import InputError
 from repro.records import Opened
 from repro.runner.budget import Budget, allowance
+from repro.runner.host import Placement
 from repro.runner.run import OpenRun
 from repro.runner.settings import Request, RunnerSettings
 from tests.support.jobs import case, command
@@ -62,3 +63,21 @@ def test_what_one_attempt_is_allowed():
     first, repeat = allowance(program, 30), allowance(program, 20, earlier)
     assert (first.limits.total, first.cuts_off) == (30, True)
     assert (repeat.limits.total, repeat.cuts_off) == (35, False)
+
+
+@pytest.mark.parametrize(
+    ("script", "outcome"),
+    [("kill -SEGV $$", "crashed"), ("sleep 600", "hung"), ("true", "not-run")],
+)
+def test_an_interruption_just_after_the_end_loses_no_failure(
+    tmp_path, monkeypatch, script, outcome
+):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("repro.runner.run.judge", interrupted)
+    job, run = command("job", script, timeout=0.3), OpenRun.create(tmp_path, request(), ["cpu"])
+    run.plan([job])
+    with pytest.raises(KeyboardInterrupt), run:
+        run.attempts(job, Placement())
+    assert [each.outcome for each in run.stored.attempts] == [outcome]

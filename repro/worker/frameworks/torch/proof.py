@@ -7,6 +7,10 @@ from typing import Any
 from ...protocol import Proof
 
 
+def is_cudnn_node(node: Any) -> bool:
+    return bool(node.name().startswith("CudnnRnnBackward"))
+
+
 class CudnnTrace:
     """Counts cuDNN's nodes behind a tensor, and those that backward then runs."""
 
@@ -20,7 +24,7 @@ class CudnnTrace:
                 continue
             seen.add(node)
             pending.extend(child for child, _ in node.next_functions)
-            if node.name().startswith("CudnnRnnBackward"):
+            if is_cudnn_node(node):
                 self._forward += 1
                 node.register_hook(self._count_backward)
 

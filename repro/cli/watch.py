@@ -1,0 +1,113 @@
+"""`repro watch`"""
+
+import os
+import re
+import signal
+import sys
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from repro.errors import InputError, InterruptedRunError
+from repro.wording import command_line, parse_duration
+
+if TYPE_CHECKING:
+    from repro.store.run import Run
+
+_NO_TIMEOUT = 1e8
+
+
+def watch(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Your program.")],
+    tier: Annotated[
+        Literal["gpu", "cpu"] | None,
+        typer.Option("-m", help="Default: the GPU, if there is a driver."),
+    ] = None,
+    results: Annotated[Path, typer.Option(metavar="DIR", help="Holds one folder a run.")] = Path(
+        "results"
+    ),
+    repeat: Annotated[int, typer.Option(min=1, max=10**6, metavar="N", help="Attempts.")] = 1,
+    write_matrix: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the fatal call, or all, as cases.")
+    ] = None,
+    stall_timeout: Annotated[
+        str | None, typer.Option(metavar="TIME", help="With no call, step or output, it has hung.")
+    ] = None,
+) -> None:
+    """Run your own program, and record its recurrent calls. Exits 1 unless it passes."""
+    from repro.analysis.verdict import verdict
+    from repro.cases.resolve import command_case
+    from repro.cases.settings import CommandSettings
+    from repro.gpu.devices import machine
+    from repro.report import text
+    from repro.report.echo import Echo
+    from repro.runner.run import open_run
+    from repro.runner.settings import RunnerSettings
+
+    if write_matrix and write_matrix.exists():
+        raise InputError(f"{write_matrix}: exists already; choose another name")
+    if write_matrix and not write_matrix.absolute().parent.is_dir():
+        raise InputError(f"{write_matrix}: there is no such folder")
+    if results.is_file():
+        raise InputError(f"--results {results}: is a file; give a folder")
+    if command[0].endswith(".py") and not os.access(command[0], os.X_OK):
+        raise InputError(f"name the interpreter too: repro watch -- python {command[0]}")
+    settings = CommandSettings(
+        name=_name(command),
+        command=tuple(command),
+        watch=True,
+        timeout=_NO_TIMEOUT,
+        startup_timeout=_NO_TIMEOUT,
+        stall_timeout=parse_duration(stall_timeout) if stall_timeout else None,
+    )
+    case = command_case(settings, Path.cwd(), tier or ("gpu" if machine().has_driver else "cpu"))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run, interrupted = open_run(results, "watch", case, RunnerSettings(), repeat), False
+    run.echo = echo = Echo(sys.stdout.buffer)
+    try:
+        with run:
+            run.plan([case])
+            with run.lease(case) as placement:
+                run.attempts(case, placement)
+    except KeyboardInterrupt:
+        interrupted = True
+    echo.finish()
+    stored, result = run.stored, verdict(run.stored)
+    print(text.watched(stored, result))
+    if write_matrix:
+        _write_matrix(write_matrix, stored)
+    if any(attempt.failed and attempt.last_call for attempt in stored.attempts):
+        where = command_line(["--run", str(results)])
+        print(f"next: repro shrink {where}, or repro export {where}")
+    print(result.headline)
+    if interrupted:
+        raise InterruptedRunError("interrupted")
+    raise typer.Exit(result.exit_code)
+
+
+def _name(command: list[str]) -> str:
+    """The script's or the module's, where there is one."""
+    named = [word for word in command if word.endswith(".py")]
+    named += [after for word, after in pairwise(command) if word == "-m"]
+    name = Path([*named, command[0]][0]).name.removesuffix(".py")
+    return re.sub(r"[^\w.-]+", "-", name)[:60].strip("-") or "program"
+
+
+def _write_matrix(path: Path, run: "Run") -> None:
+    from repro.search.rebuild import assumptions, matrix_of
+
+    (case,) = run.cases.values()
+    try:
+        path.write_text(matrix_of(case, run.attempts), encoding="utf-8")
+    except InputError as error:  # which must not hide the verdict
+        print(f"{path} was not written: {error}")
+        return
+    fatal = [each.last_call for each in run.attempts if each.failed and each.last_call][:1]
+    for line in assumptions(fatal or [call for each in run.attempts for call in each.calls]):
+        print(f"in {path}, {line}")
+    rerun = ["repro", "run", "-m", case.tier, f"--matrix={path}"]
+    used = {each.watched for each in run.attempts if each.watched and each.watched.framework}
+    rerun += {f"--python={each.framework}={each.interpreter}" for each in used}
+    print(f"wrote {path}; run it: {command_line(rerun)}")

@@ -1,0 +1,63 @@
+"""A watched program's recurrent calls, in words."""
+
+from repro.kinds.watched import by_layer
+from repro.records import Attempt
+from repro.worker.protocol import Call
+
+
+def describe(calls: list[Call]) -> str:
+    """Calls of one layer, with the ranges of their sizes."""
+    call = calls[0]
+    parts = [
+        f"{call.num_layers} layers" if call.num_layers > 1 else "",
+        "bidirectional" if call.directions == 2 else "",
+        f"input {call.input_size:,}",
+        f"units {call.units:,}",
+        f"projected to {call.projection:,}" if call.projection else "",
+        f"length {_span([each.seq_length for each in calls])}",
+        f"batch {_span([each.batch_size for each in calls])}",
+        call.precision,
+        call.mask if call.mask != "none" else "",
+        "training" if call.training else "inference",
+    ]
+    path = "through cuDNN" if call.cudnn else f"no cuDNN: {call.why_not}"
+    return f"{call.cell.upper()}: {', '.join(filter(None, parts))}; {path}"
+
+
+def _span(sizes: list[int | None]) -> str:
+    if not (known := sorted({size for size in sizes if size is not None})):
+        return "unknown"
+    return f"{known[0]:,}" if len(known) == 1 else f"{known[0]:,} to {known[-1]:,}"
+
+
+def all_calls(attempt: Attempt) -> str:
+    lines = [describe(calls) for calls in by_layer(attempt.calls)]
+    if attempt.watched and attempt.watched.more_calls:
+        lines.append("and more sizes than are kept, of which these are the largest")
+    return "\n".join(lines)
+
+
+def last_call(attempt: Attempt) -> str:
+    """With what speaks for and against its being the guilty one."""
+    watched, last = attempt.watched, attempt.last_call
+    if not watched:
+        return ""
+    if not last:
+        return "none: no recurrent call was seen before this"
+    lines, step = [describe([last])], "the compiled step" if watched.compiled else "it"
+    if len(watched.in_flight) > 1:
+        lines = [describe([call]) for call in watched.in_flight]
+        lines.append("These are the calls of one compiled step, and it could be any of them.")
+    elif watched.compiled:
+        lines.append("It is part of a compiled step, and the fault could be elsewhere in that.")
+    if watched.returned:
+        lines.append(
+            f"When the program failed, {step} had returned; backward may have been running."
+        )
+    blocking = "CUDA_LAUNCH_BLOCKING=1" in (attempt.stack.variables or ())
+    if last.device == "gpu" and not blocking:
+        lines.append(
+            "Launches are asynchronous, so an earlier one may be guilty. "
+            "To be sure, watch again with CUDA_LAUNCH_BLOCKING=1."
+        )
+    return "\n".join(lines)

@@ -1,0 +1,83 @@
+"""Describe a call of a Keras layer, from its settings and its input's shape."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ...protocol import Call
+
+if TYPE_CHECKING:
+    from ...protocol import Cell
+
+_CELLS: dict[str, Cell] = {"LSTMCell": "lstm", "GRUCell": "gru", "SimpleRNNCell": "rnn"}
+
+
+def describe(keras: Any, layer: Any, x: Any, named: dict[str, Any]) -> Call | None:
+    """None for what cuDNN has no counterpart of, such as a ConvLSTM or the user's own cell."""
+    inner = getattr(layer, "forward_layer", layer)
+    cells = getattr(inner.cell, "cells", [inner.cell])
+    kinds = [_CELLS[each.__name__] for each in type(cells[0]).__mro__ if each.__name__ in _CELLS]
+    shape = x.shape.as_list() if hasattr(x.shape, "as_list") else list(x.shape)
+    if not kinds or len(shape) != 3 or str(getattr(x, "device", "")) == "meta":
+        return None
+    on_torch = keras.backend.backend() == "torch"
+    on_gpu, tf32, recording = _torch_state(x) if on_torch else _tensorflow_state()
+    batch, length = shape[1::-1] if getattr(inner, "time_major", False) else shape[:2]
+    precision = str(getattr(inner, "compute_dtype", None) or inner.dtype or "float32")
+    mask = named.get("mask")
+    mask = mask[0] if isinstance(mask, (list, tuple)) else mask
+    why_not = _why_not_cudnn(keras, inner) if on_gpu else "it ran on the CPU"
+    return Call(
+        framework="torch" if on_torch else "tensorflow",
+        cell=kinds[0],
+        num_layers=len(cells),
+        input_size=int(shape[2]),
+        units=cells[0].units,
+        directions=1 if inner is layer else 2,
+        seq_length=length,
+        batch_size=batch,
+        precision="tf32" if on_gpu and tf32 and precision == "float32" else precision,
+        mask="none" if mask is None else "masked",
+        training=named.get("training") is True or recording,
+        device="gpu" if on_gpu else "cpu",
+        cudnn=not why_not,
+        why_not=why_not,
+        activation=_name(cells[0].activation),
+        dropout=float(cells[0].dropout) if len(cells) == 1 else 0.0,
+    )
+
+
+def _tensorflow_state() -> tuple[bool, bool, bool]:
+    """Whether it has a GPU, allows TF32, and is recording gradients."""
+    config = importlib.import_module("tensorflow").config.experimental
+    graphs = importlib.import_module(".watch_graphs", __package__)
+    tf32 = getattr(config, "tensor_float_32_execution_enabled", bool)()
+    return bool(config.list_logical_devices("GPU")), tf32, graphs.is_recording_gradients()
+
+
+def _torch_state(x: Any) -> tuple[bool, bool, bool]:
+    return x.is_cuda, True, False
+
+
+def _why_not_cudnn(keras: Any, layer: Any) -> str | None:
+    if not isinstance(layer, (keras.layers.LSTM, keras.layers.GRU)):
+        return f"Keras runs {type(layer).__name__} without cuDNN"
+    cell = layer.cell
+    settings = {
+        "use_cudnn=False": getattr(layer, "use_cudnn", True) is False,
+        f"activation={_name(cell.activation)}": _name(cell.activation) != "tanh",
+        f"recurrent_activation={_name(cell.recurrent_activation)}": (
+            _name(cell.recurrent_activation) != "sigmoid"
+        ),
+        "recurrent_dropout": bool(cell.recurrent_dropout),
+        "unroll=True": layer.unroll,
+        "use_bias=False": not cell.use_bias,
+        "reset_after=False": not getattr(cell, "reset_after", True),
+    }
+    found = [setting for setting, is_set in settings.items() if is_set]
+    return f"the layer has {', '.join(found)}" if found else None
+
+
+def _name(activation: Any) -> str:
+    return str(getattr(activation, "__name__", type(activation).__name__))
