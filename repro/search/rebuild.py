@@ -29,7 +29,9 @@ def fatal_case(program: Case, failed: Attempt) -> Case:
         raise InputError(
             f"{program.id} failed before any recurrent call, so there is none to rebuild"
         )
-    last, step = failed.last_call, failed.watched.in_flight
+    # A case goes through cuDNN whole or not at all, and cuDNN's part is the suspect.
+    step = [call for call in failed.watched.in_flight if call.cudnn] or failed.watched.in_flight
+    last = failed.last_call if failed.last_call.cudnn == step[-1].cudnn else step[-1]
     chained = all(b.input_size == _layers(a)[-1].width for a, b in pairwise(step))
     # A fault that took many steps to strike needs as many again.
     steps = max(3, 2 * (failed.steps + 1))

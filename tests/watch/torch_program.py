@@ -32,7 +32,7 @@ for step, (x,) in enumerate(batches):
         net.first(torch.zeros(2, 40, 5, device=device))
         os.kill(os.getpid(), getattr(signal, sys.argv[1]))
     optimizer.zero_grad()
-    loss = net(x.to(device)).square().mean()
+    loss = net(x.to(device)).pow(2).mean()
     loss.backward()
     optimizer.step()
     print("loss", loss.item().hex())

@@ -6,11 +6,13 @@ TENSORFLOW = Traits(
         "projection": "Keras has no LSTM with projections",
         "memory growth with a limit": "TensorFlow cannot combine memory growth with a limit",
     },
-    lacks_in_cudnn=dict.fromkeys(
-        ["simple rnn", "relu with gates"],
-        "Keras has no cuDNN path for a simple RNN or a relu activation",
-    )
-    | {"recurrent dropout": "Keras has no cuDNN path for recurrent dropout"},
+    lacks_in_cudnn={
+        **dict.fromkeys(
+            ["simple rnn", "relu with gates"],
+            "Keras has no cuDNN path for a simple RNN or a relu activation",
+        ),
+        "recurrent dropout": "Keras has no cuDNN path for recurrent dropout",
+    },
     variables={"KERAS_BACKEND": "tensorflow"},  # whatever the user's keras.json says
     uses_keras=True,
     workspace=(4, 4),  # Bidirectional makes two one-way calls
