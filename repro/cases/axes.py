@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from repro.cases import reshape
 from repro.cases.case import Mask, Precision, Training
-from repro.cases.model import Activation, Cell, Count, Depth, Model
+from repro.cases.model import Activation, Cell, Count, Depth, Model, Rate
 from repro.vocabulary import Framework
 
 
@@ -128,10 +128,19 @@ _TABLE = [
         write=reshape.with_logits,
         shown="given",
     ),
+    _of_model(
+        "dropout",
+        Rate,
+        label=lambda model: f"dropout{reshape.dropout_of(model):g}",
+        read=reshape.dropout_of,
+        write=reshape.with_dropout,
+        shown="changed",
+    ),
     _of_job("cudnn", bool, lambda on: None if on else "nocudnn", shown="given", noun="cuDNN"),
     _of_job("precision", Precision, str, shown="given", noun="precision"),
     _of_job("mask", Mask, lambda mask: None if mask == "none" else f"mask.{mask}", noun="mask"),
     _of_job("inference", bool, lambda on: "inference" if on else None, noun="inference"),
+    _of_job("deterministic", bool, lambda on: "deterministic" if on else None, noun="determinism"),
     _of_job("read_loss", bool, lambda on: None if on else "noread", noun="loss reading"),
     _of_job(
         "memory_limit_gib",

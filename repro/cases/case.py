@@ -28,6 +28,7 @@ class Training(msgspec.Struct, frozen=True, kw_only=True, tag="training"):
     check: bool = True
     check_repeats: int = 2
     inference: bool = False
+    deterministic: bool = False
 
     @property
     def limits_memory(self) -> bool:

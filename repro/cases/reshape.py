@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from repro.cases.model import CELLS, OUTPUT_ACTIVATIONS, Dropout, Model, Recurrent
+from repro.cases.model import CELLS, OUTPUT_ACTIVATIONS, Dropout, Layer, Model, Recurrent
 from repro.errors import InputError
 
 
@@ -76,3 +76,21 @@ def with_depth(model: Model, depth: int) -> Model:
         block += [after for after in layers[head + 1 : head + 2] if isinstance(after, Dropout)]
         layers[head:head] = block * (depth - len(starts))
     return replace(model, layers=tuple(layers))
+
+
+def dropout_of(model: Model) -> float:
+    """Its highest rate."""
+    return max(rate for layer in model.layers for rate in [0.0, *_rates(layer).values()])
+
+
+def with_dropout(model: Model, rate: float) -> Model:
+    """Wherever it has dropout."""
+    if rate and not dropout_of(model):
+        raise ValueError("the model has no dropout to change")
+    layers = [replace(layer, **dict.fromkeys(_rates(layer), rate)) for layer in model.layers]
+    return replace(model, layers=tuple(layers))
+
+
+def _rates(layer: Layer) -> dict[str, float]:
+    names = ("rate", "dropout", "recurrent_dropout")
+    return {name: rate for name in names if (rate := getattr(layer, name, 0.0))}

@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from repro.cli import bisect, compare, doctor, explain, export, prune, report, run, shrink, watch
+from repro.cli import (
+    bisect,
+    compare,
+    doctor,
+    explain,
+    export,
+    prune,
+    report,
+    run,
+    shrink,
+    triage,
+    watch,
+)
 from repro.errors import InputError, ReproError
 
 app = typer.Typer(
@@ -20,6 +32,7 @@ app.command()(compare.compare)
 app.command()(explain.explain)
 app.command()(doctor.doctor)
 app.add_typer(bisect.app, name="bisect")
+app.command()(triage.triage)
 app.command()(shrink.shrink)
 app.command()(export.export)
 app.command()(prune.prune)

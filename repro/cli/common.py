@@ -19,7 +19,11 @@ CaseId = Annotated[
 ]
 FromRun = Annotated[
     Path | None,
-    typer.Option("--run", metavar="RUN", help="Take the case and its failure from here."),
+    typer.Option(
+        "--run",
+        metavar="RUN",
+        help="Take the case and its failure from here: a run, or shrink's folder.",
+    ),
 ]
 Matrix = Annotated[
     str | None,
@@ -31,3 +35,10 @@ def print_json(value: object) -> None:
     import msgspec
 
     sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def say(message: str) -> None:
+    """Progress, which stays out of the way of --json."""
+    from repro.wording import inert
+
+    print(inert(message), file=sys.stderr)

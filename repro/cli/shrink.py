@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from repro.cli.common import CaseId, FromRun, Json, Matrix, Pythons, print_json
+from repro.cli.common import CaseId, FromRun, Json, Matrix, Pythons, print_json, say
 
 State = Annotated[Path, typer.Option(metavar="DIR", help="Run again to resume.")]
 DEFAULT = Path("shrink")
@@ -30,7 +30,13 @@ def shrink(
     selected = select(case_id, run, matrix)
     case, chased, settings = selected.model_case(), selected.chased, selected.settings(python or [])
     result = shrink_case(
-        case, chased, state, settings, parse_duration(budget), lambda m: print(m, file=sys.stderr)
+        case,
+        chased,
+        state,
+        settings,
+        parse_duration(budget),
+        say,
+        (selected.run.folders[0], selected.case.id) if selected.run else None,
     )
     if as_json:
         sizes = {"original": result.original._asdict(), "smallest": result.smallest._asdict()}

@@ -78,9 +78,9 @@ def watch(
     print(text.watched(stored, result))
     if write_matrix:
         _write_matrix(write_matrix, stored)
-    if any(attempt.failed and attempt.last_call for attempt in stored.attempts):
+    if any(attempt.failed for attempt in stored.attempts):
         where = command_line(["--run", str(results)])
-        print(f"next: repro shrink {where}, or repro export {where}")
+        print(f"next: repro triage {where}")
     print(result.headline)
     if interrupted:
         raise InterruptedRunError("interrupted")

@@ -5,14 +5,21 @@ import getpass
 import platform
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from repro.analysis.rates import ASSUMPTION, exposure
+from repro.analysis.rates import ASSUMPTION, Exposure
+from repro.cases.axes import AXES
 from repro.cases.case import Case
+from repro.causes import causes
+from repro.export.trial import ScriptTrial
 from repro.records import Attempt
-from repro.report import text
+from repro.report import text, triage
 from repro.report.rendering import render
+from repro.store.triage import Triage
+from repro.wording import counted, labelled
+from repro.worker.frameworks import TRAITS
 
 _HOME = re.compile(
     r"((?:/home|/Users|[A-Za-z]:(?:\\+|/)Users)[\\/]+)([^\\/\n\"']+?)(?=[\\/\"'\n]|$)"
@@ -21,30 +28,108 @@ _HOST_LINE = re.compile(r"(?:for host|hostname): (\S+)")
 _UUID = re.compile(r"GPU-[0-9a-f]{8}-[0-9a-f-]{27}")
 
 
-def bug_report(
-    case: Case,
-    attempts: Sequence[Attempt],
-    bisect: str | None,
-    script: str | None,
-    rebuilt: str | None,
-) -> str:
+_VERBS = {
+    "crashed": "crashes",
+    "hung": "hangs",
+    "wrong-result": "gives a wrong result",
+    "leaked": "leaks memory",
+    "fallback": "falls back",
+    "lost": "takes the machine down",
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    case: Case
+    attempts: Sequence[Attempt]
+    exposure: Exposure
+    model: Case | None = None  # that the script runs
+    script: str | None = None
+    trial: ScriptTrial | None = None
+    triage: Triage | None = None
+    bisect: str | None = None
+
+    @property
+    def failure(self) -> Attempt | None:
+        return next((attempt for attempt in self.attempts if attempt.failed), None)
+
+
+def bug_report(known: Evidence) -> str:
+    """In the order, and under the headings, of its framework's issue form."""
     # Scrubbed before they are escaped, which would hide names from the search.
-    clean = Scrubber(attempts).clean
-    failures = {attempt.signature: attempt for attempt in attempts if attempt.failed}
+    trial, failure = known.trial or ScriptTrial(), known.failure
+    clean = Scrubber([*known.attempts, *trial.attempts]).clean
+    seen = {attempt.signature: attempt for attempt in known.attempts if attempt.failed}
     return render(
         "bug_report.md",
         "repro.export",
-        case=clean(case.id),
-        script=script,
-        rebuilt=rebuilt and clean(rebuilt),
-        stacks=sorted({clean(str(attempt.stack)) for attempt in attempts if attempt.ran}),
-        rate=attempts and f"{exposure(attempts)}. {ASSUMPTION}",
-        failures=[
-            clean(text.failure(replace(attempt, host=None, log=None, rerun=None)))
-            for attempt in failures.values()
-        ],
-        bisect=bisect and clean(bisect),
+        title=clean(title(known)),
+        framework=known.model and known.model.framework,
+        case=known.model or known.case,
+        is_rebuilt=bool(known.model and not known.case.training),
+        script=known.script,
+        tried=clean(tried(known)),
+        failures=[clean(_observed(each, with_output=not trial.output)) for each in seen.values()],
+        stacks=sorted({clean(str(attempt.stack)) for attempt in known.attempts if attempt.ran}),
+        rate=failure and f"{known.exposure}. {ASSUMPTION}",
+        blocking=trial.blocking,
+        output=clean(trial.output),
+        logged_call=clean(trial.logged_call),
+        backtrace=clean(trial.backtrace),
+        environment=clean(trial.environment),
+        triage=known.triage and clean(triage.text(known.triage).partition("\n\n")[2]),
+        bisect=known.bisect and clean(known.bisect),
     )
+
+
+def title(known: Evidence) -> str:
+    job, failure = known.model and known.model.training, known.failure
+    subject = "A program"
+    if job:
+        sizes = ", ".join(
+            f"{noun} {AXES[key].read(job):,}"
+            for noun, key in [("batch", "batch_size"), ("length", "seq_length"), ("units", "units")]
+        )
+        subject = f"{TRAITS[job.framework].title} {job.model.recurrent[0].cell.upper()} ({sizes})"
+    if not failure:
+        return f"{subject}: a test case"
+    stack, verb = failure.stack, _VERBS.get(failure.outcome, "fails")
+    ending = f" with {failure.ending}" if failure.outcome == "crashed" else ""
+    where = f"on {stack.gpu}" if stack.gpu else "on the CPU"
+    if stack.gpu and stack.cudnn:
+        where += f" with cuDNN {stack.cudnn}"
+    meaning = f": {causes()[failure.cause].meaning}" if failure.cause != "unknown" else ""
+    return f"{subject} {verb}{ending} {where}{meaning}"
+
+
+def tried(known: Evidence) -> str:
+    """Whether the script fails alike."""
+    trial, watched = known.trial, not known.case.training
+    subject, original = ("The rebuilt case", "program") if watched else ("The script", "case")
+    if not known.script:
+        return "The program failed before any recurrent call, so there is no script."
+    if not trial:
+        return (
+            "WARNING: The script WAS NOT TRIED."
+            if known.failure
+            else "The script was not run, since there is no failure to compare it with."
+        )
+    if not trial.attempts:
+        return f"WARNING: {subject} WAS NOT TRIED: {trial.cut_off}."
+    made = counted(len(trial.attempts), "attempt")
+    if trial.alike:
+        return f"{subject} fails as the {original} did, in {trial.alike} of {made}."
+    others = sorted({str(attempt.signature) for attempt in trial.attempts if attempt.failed})
+    said = f"WARNING: {subject} DOES NOT FAIL as the {original} did, in {made}."
+    said += f" It failed in another way ({'; '.join(others)})." if others else ""
+    return said + (" The fault may need the program's data or its other layers." if watched else "")
+
+
+def _observed(failure: Attempt, with_output: bool) -> str:
+    """Without advice and paths, which are for the user."""
+    wanted = {"outcome", "cause", "evidence", "last call", "gpu", "output" if with_output else ""}
+    headline = text.headline(replace(failure, case="It", host=None))
+    return f"{headline}\n{labelled(row for row in text.details(failure) if row[0] in wanted)}"
 
 
 class Scrubber:

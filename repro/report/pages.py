@@ -12,9 +12,10 @@ from repro.analysis.rates import ASSUMPTION, Exposure, exposure, interval, upper
 from repro.analysis.verdict import STATUSES, status, verdict
 from repro.cases.axes import AXES
 from repro.records import JOURNAL_VERSION, Attempt
-from repro.report import plots
+from repro.report import plots, triage
 from repro.report.rendering import render
 from repro.store.run import Run
+from repro.store.triage import load_triages
 
 # A job summary may hold 1 MiB.
 _MARKDOWN_FAILURES = 30
@@ -46,9 +47,11 @@ def report_json(run: Run, history: History) -> dict[str, object]:
 
 
 def report_html(run: Run, history: History) -> str:
+    triages = load_triages(run.folders[0])
     return render(
         "report.html",
         grids=_grids(run),
+        triages=[(each, triage.table(each), triage.findings(each)) for each in triages],
         charts=plots.charts(run),
         timeline=plots.timeline(history.runs),
         **_report(run, history),

@@ -17,7 +17,9 @@ def render(template: str, package: str = "repro.report", /, **context: object) -
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(md=_markdown_text, code=_markdown_code, literal=ascii, day=_day)
+    environment.filters.update(
+        md=_markdown_text, code=_markdown_code, fenced=_markdown_fenced, literal=ascii, day=_day
+    )
     return environment.get_template(template).render(context, text=text)
 
 
@@ -29,6 +31,12 @@ def _markdown_text(value: object) -> str:
 def _markdown_code(value: object) -> str:
     """An indented block, which no content can close."""
     return "\n".join(f"    {line}" for line in str(value).splitlines())
+
+
+def _markdown_fenced(value: str, language: str) -> str:
+    """For code to be copied. The fence is longer than any in it."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", value))])
+    return f"{fence}{language}\n{value.rstrip()}\n{fence}"
 
 
 def _day(seconds: float) -> str:

@@ -20,7 +20,7 @@ from repro.judge.observed import CutOff, End, Exited, Lost, Observed, TimedOut
 from repro.kinds import kind_of
 from repro.records import Attempt, Checkpoint
 from repro.runner.budget import OUT_OF_TIME, Allowance
-from repro.runner.launcher import Launcher
+from repro.runner.launcher import Launch
 from repro.runner.recorder import Recorder
 from repro.runner.settings import Isolation
 
@@ -43,7 +43,7 @@ class RunningAttempt:
         self._undisturbed_until = time.time()  # a later Xid may come from our own kill
 
     def observe(
-        self, launcher: Launcher, allowance: Allowance, echo: Callable[[bytes], None]
+        self, launch: Launch, allowance: Allowance, echo: Callable[[bytes], None]
     ) -> Observed:
         """Run it to its end. Whatever happens, its last state is saved and nothing is left."""
         progress, monitor = self._progress, self._monitor
@@ -52,7 +52,7 @@ class RunningAttempt:
             finally_.callback(self._save)
             if monitor:
                 finally_.callback(monitor.close)
-            ending = self._supervise(launcher, allowance)
+            ending = self._supervise(launch, allowance)
             seconds = round(time.monotonic() - self._began, 3)
         progress.output.echo = lambda _: None
         timeout = ending.timeout
@@ -74,10 +74,10 @@ class RunningAttempt:
         self._progress.output.add(f"\nfailed attempt: {', '.join(filter(None, facts))}\n".encode())
         self._save()
 
-    def _supervise(self, launcher: Launcher, allowance: Allowance) -> Ending:
+    def _supervise(self, launch: Launch, allowance: Allowance) -> Ending:
         start, output = kind_of(self._case).start(allowance.stop_after), self._progress.output
         try:
-            process, self.isolation = launcher.launch(self._case, start, self._gpu, output)
+            process, self.isolation = launch(self._case, start, self._gpu, output)
         except OSError as error:
             output.add(f"error: cannot start it: {error}\n".encode())
             return Ending(127)

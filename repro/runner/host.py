@@ -25,6 +25,7 @@ class Placement:
     gpu: Gpu | None = None
     refusal: str | None = None
     excuse: Excuse | None = None
+    spawned: bool = False  # whatever the run's isolation
 
 
 class Host:
@@ -50,12 +51,15 @@ class Host:
             self._recorder.append(finding.about(host) if host else finding)
 
     @contextlib.contextmanager
-    def lease(self, case: Case) -> Iterator[Placement]:
-        """Waits for a working GPU, if the case needs one, and holds it."""
+    def lease(self, case: Case, card: str | None = None) -> Iterator[Placement]:
+        """Waits for a working GPU, if the case needs one, and holds it. `card` is a UUID."""
         if (refused := self._refusal(case)) or case.tier == "cpu":
             yield refused or Placement()
             return
         fitting = [gpu for gpu in machine().usable if _fits(case, gpu)]
+        if not (fitting := [gpu for gpu in fitting if card in (None, gpu.uuid)]):
+            yield Placement(refusal="it does not fit that card", excuse="too-big")
+            return
 
         def candidates() -> list[Gpu]:
             retired = self._recorder.retired()

@@ -15,6 +15,8 @@ from repro.runner.settings import Isolation, RunnerSettings
 from repro.shipped import WORKER
 from repro.stacks.environment import Environments
 
+Launch = Callable[[Case, Worker | Program, Gpu | None, Output], tuple[Process, Isolation]]
+
 
 class Launcher:
     def __init__(self, settings: RunnerSettings, note: Callable[[str], None]) -> None:
@@ -23,7 +25,7 @@ class Launcher:
         self._parents = Parents(settings.core_dumps)
 
     def launch(
-        self, case: Case, start: Worker | Program, gpu: Gpu | None, output: Output
+        self, case: Case, start: Worker | Program, gpu: Gpu | None, output: Output, spawned: bool
     ) -> tuple[Process, Isolation]:
         """`output` gets what the framework printed as it was preloaded."""
         environment, dumps = self._environments.of(case), self._settings.core_dumps
@@ -47,7 +49,7 @@ class Launcher:
             return process, "spawn"
         assert environment
         python, framework = environment.interpreter, environment.framework
-        if self._settings.isolation == "fork":
+        if self._settings.isolation == "fork" and not spawned:
             patience = min(case.limits.startup or case.limits.total, case.limits.total)
             try:
                 process, printed = self._parents.fork(python, framework, env, start.order, patience)

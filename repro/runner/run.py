@@ -6,6 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +16,17 @@ from repro.cases.case import Case
 from repro.errors import InputError, NothingToRunError, ReproError, StorageError
 from repro.gpu.devices import machine
 from repro.judge.judge import judge
-from repro.records import JOURNAL_VERSION, Attempt, Ended, Note, Opened, Planned, Stack, Started
+from repro.records import (
+    JOURNAL_VERSION,
+    Attempt,
+    Ended,
+    Note,
+    Opened,
+    Planned,
+    Stack,
+    Started,
+    Watched,
+)
 from repro.runner.attempt import RunningAttempt
 from repro.runner.budget import OUT_OF_TIME, Allowance, allowance
 from repro.runner.host import Host, Placement
@@ -48,11 +59,13 @@ class Runner:
         self._recorder.append(Planned(list(cases)))
         self._host.examine(cases)
 
-    def lease(self, case: Case) -> contextlib.AbstractContextManager[Placement]:
+    def lease(
+        self, case: Case, card: str | None = None
+    ) -> contextlib.AbstractContextManager[Placement]:
         """Hold a GPU for a planned case, unless it needs none."""
         if self._is_finished(case):
             return contextlib.nullcontext(Placement())
-        return self._host.lease(case)
+        return self._host.lease(case, card)
 
     def attempts(self, case: Case, placement: Placement) -> list[Attempt]:
         """All that the run asks of a case, with those from before it was resumed."""
@@ -82,7 +95,9 @@ class Runner:
         started = replace(started, log=f"logs/{started.id}.log")
         self._recorder.append(Started(started))
         running = RunningAttempt(started.id, case, gpu, self._recorder, self._settings.kernel_log)
-        observed = running.observe(self._launcher, allowed, self.echo)
+        observed = running.observe(
+            partial(self._launcher.launch, spawned=placement.spawned), allowed, self.echo
+        )
         stack = self._host.stacks.stack(case, gpu, observed.told.watched)
         started = replace(started, isolation=running.isolation, stack=stack)
         if observed.told.watched:  # only now is it known which install that was
@@ -97,9 +112,9 @@ class Runner:
             self._host.probe(gpu)
         return replace(attempt, log=f"{self.request.folder}/{attempt.log}")
 
-    def stacks(self, case: Case) -> list[Stack]:
+    def stacks(self, case: Case, watched: Watched | None = None) -> list[Stack]:
         """Those on which its attempts can land."""
-        return self._host.stacks.possible(case)
+        return self._host.stacks.possible(case, watched)
 
     def stop(self) -> None:
         """End the processes that were kept for later attempts."""

@@ -1,17 +1,24 @@
-"""Find the case that `shrink` or `export` is to work on, in a run or in a matrix."""
+"""Find the case that `triage`, `shrink` or `export` is to work on, in a run or in a matrix."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
+from repro.analysis.evidence import bearing, evidence, on_stacks, same_work
+from repro.analysis.history import read_history
+from repro.analysis.rates import Exposure, exposure
 from repro.cases.case import Case
 from repro.cases.matrix import load_matrix, pick
 from repro.errors import InputError
 from repro.records import Attempt
 from repro.runner.settings import RunnerSettings
 from repro.search.rebuild import fatal_case, same_failure
-from repro.stacks.environment import parse_pythons
-from repro.store.finding import load_latest
-from repro.vocabulary import TIERS, Signature
+from repro.search.shrink import ShrinkState
+from repro.stacks.environment import parse_framework, parse_pythons
+from repro.store.finding import find_runs, load_latest
+from repro.store.run import Run, load_run
+from repro.store.state import load_state
+from repro.store.triage import Triage, load_triages, triage_folder
+from repro.vocabulary import FRAMEWORKS, TIERS, Signature
 from repro.wording import listed
 
 
@@ -19,6 +26,8 @@ from repro.wording import listed
 class Selected:
     case: Case
     attempts: list[Attempt]  # those that ran, if it comes from a run
+    run: Run | None = None
+    origin: str | None = None  # the id that a shrunk case had in that run
 
     @property
     def failure(self) -> Attempt | None:
@@ -46,18 +55,45 @@ class Selected:
         return same_failure(self.failure) if self.is_watched else self.failure.signature
 
     def settings(self, choices: list[str]) -> RunnerSettings:
-        """A watched program's own interpreter, unless --python gives another."""
-        watched = self.failure and self.failure.watched
-        if watched and watched.framework and Path(watched.interpreter or "").is_file():
-            choices = [f"{watched.framework}={watched.interpreter}", *choices]
-        pythons = parse_pythons(choices)
-        return RunnerSettings(pythons=pythons, required=list(pythons))
+        """The run's own interpreters, where they still exist, unless --python gives others."""
+        pythons, chosen = {}, parse_pythons(choices)
+        for attempt in [*(self.run.attempts if self.run else []), *self.attempts]:
+            name = (attempt.stack.framework or "").partition(" ")[0]
+            if name in FRAMEWORKS and Path(attempt.stack.interpreter or "").is_file():
+                pythons[parse_framework(name)] = str(attempt.stack.interpreter)
+        return RunnerSettings(pythons=pythons | chosen, required=list(chosen))
+
+    def exposure(self) -> Exposure:
+        """With the earlier runs of this case on this stack, and its triage's unchanged attempts."""
+        if self.origin or not (self.run and self.failure):
+            return exposure(self.attempts)
+        pooled, triage = read_history(self.run).exposure[self.failure.key], self.triage()
+        if triage and triage.unchanged:
+            runs = find_runs(triage_folder(self.run.folders[0], self.case.id) / "runs")
+            made = [attempt for folders in runs for attempt in load_run(folders).attempts]
+            # A lost one may have been the triage's own death.
+            own = [a for a in made if a.case == triage.unchanged[0].case and a.outcome != "lost"]
+            pooled += exposure(on_stacks(own, [self.failure.stack]))
+        return pooled
+
+    def triage(self) -> Triage | None:
+        """A shrunk case has that of the case that it came from."""
+        found = load_triages(self.run.folders[0]) if self.run else []
+        return next((each for each in found if each.case == (self.origin or self.case.id)), None)
 
 
-def select(case_id: str | None, run: Path | None, matrix: str | None) -> Selected:
-    """The case, and its attempts if it comes from a run. A lone failing case needs no id."""
+def select(
+    case_id: str | None, run: Path | None, matrix: str | None, first: bool = False
+) -> Selected:
+    """The case, and its attempts if it comes from a run. A lone failing case needs no id.
+
+    With `first`, nor does the first of several.
+    """
     if run and matrix:
         raise InputError("give --run or --matrix, not both")
+    if run and (run / "shrink.json").exists():
+        return _shrunk(run)
+    loaded = None
     if run:
         loaded = load_latest(run)
         cases, attempts = list(loaded.cases.values()), loaded.attempts
@@ -65,7 +101,28 @@ def select(case_id: str | None, run: Path | None, matrix: str | None) -> Selecte
     else:
         cases, attempts = load_matrix(matrix or "reported", TIERS), []
         candidates = [case.id for case in cases]
+    if first and not case_id:
+        candidates = (candidates or [attempt.case for attempt in attempts if attempt.failed])[:1]
+        if not candidates:
+            raise InputError(f"no case failed in {run}")
     if not case_id and len(set(candidates)) != 1:
         raise InputError(f"name a case: {listed(candidates or [case.id for case in cases])}")
     case = pick(cases, case_id or candidates[0])
-    return Selected(case, [a for a in attempts if a.case == case.id and a.ran])
+    return Selected(case, [a for a in attempts if a.case == case.id and a.ran], loaded)
+
+
+def _shrunk(folder: Path) -> Selected:
+    """Shrink's smallest case, with its attempts on the stack on which it last failed."""
+    state = load_state(folder / "shrink.json", ShrinkState)
+    runs = [load_run(folders) for folders in find_runs(folder / "runs")]
+    if (matrix := folder / "smallest.toml").exists():
+        case = load_matrix(str(matrix), [state.case.tier])[0]
+        tried = [a for run in runs for a in run.attempts if same_work(run.cases[a.case], case)]
+        if stacks := [attempt.stack for attempt in tried if attempt.failed][-1:]:
+            attempts = [attempt for run in runs for attempt in evidence(run, case, stacks)]
+            attempts.sort(key=lambda a: bearing(a, case, state.chased) != "shows")
+            source = (
+                load_latest(Path(state.run)) if state.run and Path(state.run).is_dir() else None
+            )
+            return Selected(case, attempts, source, state.origin)
+    raise InputError(f"{folder}: this shrink has no failing case yet; run `repro shrink` again")

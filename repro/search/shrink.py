@@ -1,23 +1,20 @@
 """Run a shrink for real: sizes become cases, and attempts come from the runner and its journal."""
 
 import contextlib
-import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from repro.analysis.evidence import bearing, evidence, same_work
+from repro.analysis.evidence import bearing, same_work
 from repro.cases.axes import AXES
 from repro.cases.case import Case, Training
 from repro.cases.vary import vary
 from repro.cases.writer import matrix_text
-from repro.errors import InputError, NothingToRunError
-from repro.records import Attempt
-from repro.runner.budget import allowance
-from repro.runner.run import OpenRun, open_run
+from repro.errors import InputError
+from repro.runner.replay import OutOfTimeError, Replay
+from repro.runner.run import open_run
 from repro.runner.settings import RunnerSettings
 from repro.search.shrinker import Shrinker, Size
 from repro.store.finding import find_runs
@@ -30,10 +27,8 @@ class ShrinkState(msgspec.Struct, kw_only=True):
     version: int = STATE_VERSION
     case: Case
     chased: Signature | None = None
-
-
-class _OutOfTimeError(Exception):
-    pass
+    run: str | None = None  # the folder of the run in which it failed, and its id there
+    origin: str | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +64,7 @@ def shrink_case(
     settings: RunnerSettings,
     seconds: float,
     say: Callable[[str], None],
+    source: tuple[Path, str] | None = None,
 ) -> Shrunk:
     if not (job := case.training):
         raise InputError(
@@ -84,12 +80,15 @@ def shrink_case(
         )
         if not same_work(state.case, case):
             raise InputError(f"{folder} holds the shrink of {state.case.id}; give another --state")
+        if source:
+            state.run, state.origin = str(source[0]), source[1]
         save_state(path, state)
+        earlier = [load_run(folders) for folders in find_runs(folder / "runs")]
         with open_run(folder / "runs", "shrink", case, settings) as run:
-            oracle = _Oracle(case, state, path, run, seconds, say)
+            oracle = _Oracle(case, state, path, Replay(run, earlier, seconds, say), say)
             shrinker = Shrinker(size_of(job), oracle)
             finished = False
-            with contextlib.suppress(_OutOfTimeError):
+            with contextlib.suppress(OutOfTimeError):
                 shrinker.shrink()
                 finished = True
         matrix = folder / "smallest.toml" if shrinker.reproduced else None
@@ -110,61 +109,21 @@ def shrink_case(
     )
 
 
+@dataclass
 class _Oracle:
-    def __init__(
-        self,
-        case: Case,
-        state: ShrinkState,
-        path: Path,
-        run: OpenRun,
-        seconds: float,
-        say: Callable[[str], None],
-    ) -> None:
-        self.asked = 0
-        self._case, self._state, self._path, self._say = case, state, path, say
-        self._deadline = time.monotonic() + seconds
-        self._earlier = [load_run(folders) for folders in find_runs(path.parent / "runs")]
-        self._recorded: dict[str, deque[Attempt]] = {}
-        self._run = run
-        self._planned: set[str] = set()
+    case: Case
+    state: ShrinkState
+    path: Path
+    replay: Replay
+    say: Callable[[str], None]
+    asked: int = 0
 
     def __call__(self, size: Size) -> int | None:
-        state, case = self._state, resized(self._case, size)
-        if case.id not in self._recorded:
-            self._recorded[case.id] = deque(self._evidence(case))
-        recorded = self._recorded[case.id]
-        attempt = recorded.popleft() if recorded else self._attempt(case)
+        state, case = self.state, resized(self.case, size)
+        attempt = self.replay.attempt(case, state.chased)
         self.asked += 1
         if state.chased is None and attempt.failed:
             state.chased = attempt.signature
-            save_state(self._path, state)
-            self._say(f"chasing {state.chased}")
+            save_state(self.path, state)
+            self.say(f"chasing {state.chased}")
         return attempt.steps if bearing(attempt, case, state.chased) == "shows" else None
-
-    def _evidence(self, case: Case) -> Iterator[Attempt]:
-        """From before this shrink was resumed. A lost attempt may have been our own death."""
-        for run in self._earlier:
-            for attempt in evidence(run, case, self._run.stacks(case)):
-                says = bearing(attempt, run.cases[attempt.case], self._state.chased)
-                if says != "none" and (says == "shows" or attempt.outcome != "lost"):
-                    yield attempt
-
-    def _attempt(self, case: Case) -> Attempt:
-        if time.monotonic() >= self._deadline:
-            raise _OutOfTimeError
-        chased = self._state.chased
-        if chased and not chased.needs_check:
-            case = case.without_check()
-        if case.id not in self._planned:
-            self._planned.add(case.id)
-            self._run.plan([case])
-            self._say(f"trying {case.id}")
-        with self._run.lease(case) as placement:
-            allowed = allowance(case, max(0.0, self._deadline - time.monotonic()))
-            assert allowed
-            attempt = self._run.attempt(case, placement, allowed)
-        if not attempt.ran:
-            raise NothingToRunError(f"{case.id} did not run: {attempt.reason}")
-        if attempt.cut_short:
-            raise _OutOfTimeError
-        return attempt

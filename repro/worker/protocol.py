@@ -24,6 +24,8 @@ if sys.version_info >= (3, 8):  # older workers never evaluate annotations
 CHANNEL_VARIABLE = "REPRO_CHANNEL"
 # On Linux, a path to that pipe, which a watched program's child processes can open too.
 CHANNEL_PATH_VARIABLE = "REPRO_CHANNEL_PATH"
+# Triage sets it to "cudnn" or "deterministic", for the hook to make that change in a program.
+CHANGE_VARIABLE = "REPRO_CHANGE"
 INITIAL_STATE = 0.5  # in every unit, where a layer starts from one
 GATES = {"lstm": 4, "gru": 3, "rnn": 1}
 
@@ -113,6 +115,7 @@ class Job:
     check: bool = True
     check_repeats: int = 2
     inference: bool = False
+    deterministic: bool = False
 
     def memory_limit(self, card_bytes: int) -> int | None:
         """In bytes. A card that is smaller than the limit is its own limit."""

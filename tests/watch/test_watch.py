@@ -91,7 +91,7 @@ def test_a_crash_in_a_graph_gives_the_step_in_flight_and_still_a_bug_report(proj
     (attempt,) = project.attempts()
     assert (shape(attempt["last_call"]), attempt["steps"]) == (("lstm", 1, 3, 5, 1, 7, 2), 8)
     assert "DOES NOT FAIL as the program did" in project.repro(
-        "export", "--run=results", "--budget=1s"
+        "export", "--run=results", "--budget=20s"
     )
     report = (project.folder / "export/bug-report.md").read_text()
     assert "DOES NOT FAIL" in report
@@ -110,6 +110,8 @@ def test_shrink_and_export_take_a_watched_run(project):
     assert "the rebuilt case fails as the program did" in out
     assert "smallest-torch-b7-u1-t1-s1-" in project.run("--matrix=shrink/smallest.toml", code=1)
     project.run(code=1)
+    assert "fails as the case did" in project.repro("export", "--run=shrink", "--out=small")
+    assert "(batch 7, length 1, units 1)" in (project.folder / "small/bug-report.md").read_text()
     assert "fails as the program did" in project.repro("export", "--run=results")
     script = subprocess.run(
         [sys.executable, project.folder / "export/reproduce.py"], capture_output=True

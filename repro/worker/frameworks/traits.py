@@ -12,6 +12,8 @@ class Traits:
     lacks_in_cudnn: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)  # that its workers need
     uses_keras: bool = False
+    title: str = ""  # its name in prose
+    describes_itself: tuple[str, ...] = ()  # Python's arguments for what its issue form asks
     # In units of one direction's output, for a layer with one direction and with two.
     workspace: tuple[int, int] = (0, 0)
     copies_in_backward: bool = False  # of a layer's input and of its output's gradient

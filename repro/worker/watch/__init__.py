@@ -1,1 +1,4 @@
-"""The hook in a watched program. It only looks, and no fault of its own may stop the program."""
+"""The hook in a watched program. No fault of its own may stop the program.
+
+It only looks, unless triage asks for a change.
+"""

@@ -58,12 +58,16 @@ int standin_enter(void) {
 
 /* Faults: STANDIN_FAULT=WHERE:N:WHAT strikes from the Nth call on. See README.md. */
 
+extern char *program_invocation_name;
+
 int standin_fault(const char *where) {
     static long calls;
     const char *planted = getenv("STANDIN_FAULT");
     char place[16], what[16];
     long first;
     if (!planted || sscanf(planted, "%15[^:]:%ld:%15s", place, &first, what) != 3) return 0;
+    const char *only = getenv("STANDIN_ONLY"), *card = getenv("CUDA_VISIBLE_DEVICES");
+    if (only && !strstr(program_invocation_name, only) && !(card && strstr(card, only))) return 0;
     if (strcmp(place, where) || __atomic_add_fetch(&calls, 1, __ATOMIC_SEQ_CST) < first) return 0;
     if (!strcmp(what, "hang"))
         for (;;) sleep(1000);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import random
 import sys
 from typing import TYPE_CHECKING
@@ -26,6 +27,9 @@ def configure(job: Job) -> None:
         if not hasattr(keras.mixed_precision, "set_global_policy"):
             raise Stop("not-run", f"TensorFlow {tf.__version__} has no {job.precision} training")
         keras.mixed_precision.set_global_policy("mixed_" + job.precision)
+    if job.deterministic:
+        os.environ["TF_DETERMINISTIC_OPS"] = "1"  # before 2.8, the only switch
+        getattr(tf.config.experimental, "enable_op_determinism", bool)()
     random.seed(job.seed)
     getattr(keras.utils, "set_random_seed", tf.random.set_seed)(job.seed)
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import os
 import sys
 from dataclasses import replace
 from typing import Any, Callable
 
+from ...protocol import CHANGE_VARIABLE
 from ...watch import tell
 from .watch_calls import describe
 
 _fit_batch_size: list[int | None] = [None]
 _hooked: set[Any] = set()
+_WITHOUT_CUDNN = os.environ.get(CHANGE_VARIABLE) == "cudnn"
 
 
 def hook(module: Any) -> None:
@@ -69,6 +72,10 @@ def _call_layer(keras: Any, function: Any, layer: Any, *arguments: Any, **named:
     with tell.Guard():
         x = arguments[0] if arguments else named.get("sequences", named.get("inputs"))
         x = x[0] if isinstance(x, (list, tuple)) else x  # Keras 2 lists initial states with it
+        if _WITHOUT_CUDNN:
+            for name in ("forward_layer", "backward_layer"):
+                inner = getattr(layer, name, layer)
+                inner.use_cudnn = inner._could_use_gpu_kernel = False  # Keras 3, and Keras 2
         call = describe(keras, layer, x, named)
         tracing = bool(call and call.framework == "tensorflow" and _graphs().is_tracing())
         if call and not tracing:

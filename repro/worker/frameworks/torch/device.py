@@ -30,7 +30,16 @@ def configure(job: Job) -> None:
         _limit_memory(job)
     torch.backends.cudnn.enabled = job.cudnn
     allow_tf32(job.precision == "tf32")
+    if job.deterministic:
+        be_deterministic()
     torch.manual_seed(job.seed)
+
+
+def be_deterministic() -> None:
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.backends.cudnn.deterministic = True
+    if hasattr(torch, "use_deterministic_algorithms"):
+        torch.use_deterministic_algorithms(True)
 
 
 def _limit_memory(job: Job) -> None:

@@ -8,6 +8,8 @@ TORCH = Traits(
         "recurrent dropout": "torch has no recurrent dropout",
         "relu with gates": "torch has no relu LSTM or GRU",
     },
+    title="PyTorch",
+    describes_itself=("-Wignore", "-m", "torch.utils.collect_env"),
     workspace=(5, 14),
     copies_in_backward=True,
 )

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 import sys
 from typing import TYPE_CHECKING, Any, Callable
 
 import torch
 
-from ...protocol import Call
+from ...protocol import CHANGE_VARIABLE, Call
 from ...watch import tell
+from .device import be_deterministic
 from .proof import is_cudnn_node
 
 if TYPE_CHECKING:
@@ -20,6 +22,10 @@ _FUNCTIONS: dict[str, Cell] = {"lstm": "lstm", "gru": "gru", "rnn_tanh": "rnn", 
 
 
 def hook(_: Any) -> None:
+    if os.environ.get(CHANGE_VARIABLE) == "cudnn":
+        torch.backends.cudnn.enabled = False
+    if os.environ.get(CHANGE_VARIABLE) == "deterministic":
+        be_deterministic()
     functions = torch.nn.modules.rnn._VF
     for name in _FUNCTIONS:
         watched = _watching(name, getattr(functions, name))

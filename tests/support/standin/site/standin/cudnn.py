@@ -51,6 +51,8 @@ class Cudnn:
         call = Call(self._real, handle, descriptor, data)
         if call.length > _LONGEST:
             return 3000 if self._real.cudnnGetVersion() >= 90_000 else 9  # not supported
+        if call.batch > int(os.environ.get("STANDIN_LARGEST_BATCH", call.batch)):
+            return 5000  # execution failed
         if WRONG in ("everything", "cudnn"):
             return 0
         flat = memory.read(space, size // memory.item_size(call.data_type), call.data_type)

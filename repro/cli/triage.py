@@ -1,0 +1,37 @@
+"""`repro triage`"""
+
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from repro.cli.common import Json, Pythons, print_json, say
+from repro.errors import InterruptedRunError
+
+
+def triage(
+    run: Annotated[Path, typer.Option("--run", metavar="RUN", help="The run in which it failed.")],
+    case_id: Annotated[
+        str | None, typer.Argument(metavar="CASE", help="Its id. Default: the first that failed.")
+    ] = None,
+    budget: Annotated[str, typer.Option(metavar="TIME", help="Run again to go on.")] = "1h",
+    python: Pythons = None,
+    as_json: Json = False,
+) -> None:
+    """Find which change stops a failure, and whose fault it is. Exits 1 if it does not fail."""
+    from repro.report.triage import text
+    from repro.search.selection import select
+    from repro.search.triage.triage import INTERRUPTED, triage_case
+    from repro.wording import labelled, parse_duration
+
+    seconds, selected = parse_duration(budget), select(case_id, run, None, first=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    result = triage_case(selected, selected.settings(python or []), seconds, say)
+    if as_json:
+        print_json(result)
+    else:
+        print(text(result), labelled([("next", result.next or "")]), sep="\n")
+    if result.stopped == INTERRUPTED:
+        raise InterruptedRunError("interrupted; run this command again to go on")
+    raise typer.Exit(int(not result.reproduced))

@@ -1,0 +1,92 @@
+"""Attempts for a search. It resumes by starting over, with recorded attempts answering first."""
+
+import dataclasses
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+from repro.analysis.evidence import bearing, evidence
+from repro.cases.case import Case
+from repro.errors import NothingToRunError
+from repro.records import Attempt, Watched
+from repro.runner.budget import OUT_OF_TIME, allowance
+from repro.runner.run import OpenRun
+from repro.store.run import Run
+from repro.vocabulary import Signature
+
+
+class OutOfTimeError(Exception):
+    pass
+
+
+class UnhealthyCardError(NothingToRunError):
+    pass
+
+
+class Replay:
+    def __init__(
+        self,
+        run: OpenRun,
+        earlier: Sequence[Run],
+        seconds: float,
+        say: Callable[[str], None] = lambda _: None,
+        watched: Watched | None = None,
+    ) -> None:
+        """`watched` says which install a watched program uses."""
+        self._run, self._earlier, self._say, self._watched = run, earlier, say, watched
+        self._deadline = time.monotonic() + seconds
+        self._recorded: dict[str, deque[Attempt]] = {}
+        self._planned: set[str] = set()
+
+    def attempt(
+        self, case: Case, chased: Signature | None, card: str | None = None, spawned: bool = False
+    ) -> Attempt:
+        """One that ran. Cases that differ in `card` or `spawned` must differ in their ids."""
+        if case.id not in self._recorded:
+            self._recorded[case.id] = deque(self._evidence(case, chased, card))
+        if recorded := self._recorded[case.id]:
+            return recorded.popleft()
+        return self._make(
+            case.without_check() if chased and not chased.needs_check else case, card, spawned
+        )
+
+    def _evidence(
+        self, case: Case, chased: Signature | None, card: str | None
+    ) -> Iterator[Attempt]:
+        """A case's first lost attempt may have been our own death. Its second is its own doing."""
+        forgiven = False
+        for run in self._earlier:
+            stacks = self._run.stacks(case, None if case.training else self._watched)
+            for attempt in evidence(run, case, stacks + self._run.stacks(case)):
+                says = bearing(attempt, run.cases[attempt.case], chased)
+                if attempt.case != case.id or card not in (None, attempt.stack.gpu_uuid):
+                    continue
+                if attempt.outcome == "lost" and says != "shows" and not forgiven:
+                    forgiven = True
+                    self._say(f"an attempt of {case.id} was lost, so it is tried once more")
+                elif says != "none":
+                    yield attempt
+
+    def _make(self, case: Case, card: str | None, spawned: bool) -> Attempt:
+        if time.monotonic() >= self._deadline:
+            raise OutOfTimeError
+        self._require_health()
+        if case.id not in self._planned:
+            self._planned.add(case.id)
+            self._run.plan([case])
+            self._say(f"trying {case.id}")
+        with self._run.lease(case, card) as placement:
+            allowed = allowance(case, max(0.0, self._deadline - time.monotonic()))
+            assert allowed
+            placement = dataclasses.replace(placement, spawned=spawned)
+            attempt = self._run.attempt(case, placement, allowed)
+        if attempt.cut_short or attempt.reason == OUT_OF_TIME:
+            raise OutOfTimeError
+        if not attempt.ran:
+            self._require_health()
+            raise NothingToRunError(f"{case.id} did not run: {attempt.reason}")
+        return attempt
+
+    def _require_health(self) -> None:
+        if retired := self._run.recorder.retired():
+            raise UnhealthyCardError(next(iter(retired.values())))

@@ -1,0 +1,1 @@
+"""Find which change stops a failure, and whose fault that makes it."""

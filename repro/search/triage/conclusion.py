@@ -1,0 +1,88 @@
+"""What a triage's experiments show, and no more."""
+
+from collections.abc import Sequence
+
+from repro.search.triage.changes import changes
+from repro.store.triage import Conclusion, Experiment, Triage, Workaround
+
+_SIZES = ("batch_size", "seq_length", "units")
+
+
+def conclude(triage: Triage, on_gpu: bool, same_cudnn: bool, same_model: bool) -> Conclusion:
+    """`same_cudnn` is of the two frameworks, and `same_model` of the two cards."""
+    if not triage.reproduced:
+        return Conclusion("unknown", "the unchanged case did not fail in this way again")
+    # What a program itself did outweighs what its rebuilt call did.
+    verdicts = {each.change: each.verdict for each in reversed(triage.experiments)}
+    stops, persists = ({k for k, v in verdicts.items() if v == w} for w in ("stops", "persists"))
+    if "card" in stops:
+        which = "of the same model" if same_model else "of another model, so it may be the model"
+        return Conclusion("card", f"it stops on another card {which}")
+    if "isolation" in stops:
+        return Conclusion("framework", "it fails only when forked after the framework's import")
+    if triage.chased.cause == "out-of-memory" and stops.intersection(_SIZES):
+        return Conclusion("program", "it needs more memory than it has, and a smaller one passes")
+    if not on_gpu or "tier" in persists:
+        return _without_a_gpu(triage, stops, persists)
+    if "framework" in stops:
+        if "cudnn" in persists:
+            return Conclusion("framework", "it fails without cuDNN too, but not in the other one")
+        if same_cudnn:
+            return Conclusion("framework", "the other one passes with the same cuDNN and card")
+        return Conclusion(
+            "unknown", "the framework or its cuDNN: the other framework passes, with another cuDNN"
+        )
+    if "cudnn" in stops:
+        if "framework" in persists:
+            return Conclusion("cudnn", "it fails in both frameworks, and stops without cuDNN")
+        return Conclusion(
+            "cudnn", "it stops without cuDNN, though how this framework calls it is not ruled out"
+        )
+    if {"cudnn", "framework"} <= persists and "tier" in stops:
+        seen = "it fails in both frameworks and without cuDNN, but not on the CPU"
+        if "card" in persists:
+            return Conclusion("driver", f"{seen}; and it fails on two cards")
+        return Conclusion("unknown", f"the driver or this card: {seen}; a second card would tell")
+    return Conclusion("unknown", "no experiment tells the parts of the stack apart")
+
+
+def _without_a_gpu(triage: Triage, stops: set[str], persists: set[str]) -> Conclusion:
+    seen = "it fails on the CPU"
+    if "framework" in stops:
+        return Conclusion("framework", f"{seen}, but not in the other framework")
+    if "framework" in persists:
+        return Conclusion(
+            "program", f"{seen} in both frameworks, which leaves the model or its env"
+        )
+    if triage.finished and any(e.on == "rebuilt" and not e.failures for e in triage.unchanged):
+        return Conclusion("program", f"{seen}, and its last recurrent call alone does not")
+    return Conclusion(
+        "unknown", f"the program or the framework: {seen}, so it is not the GPU stack"
+    )
+
+
+def cheapest(experiments: Sequence[Experiment], framework: str | None) -> Workaround | None:
+    """The least drawback, then the fastest."""
+
+    def price(each: Experiment) -> tuple[int, bool, float]:
+        speed = each.slowdown or each.step_seconds or 0
+        return changes()[each.change].drawback, each.on == "rebuilt", speed
+
+    if not (best := min((e for e in experiments if e.verdict == "stops"), key=price, default=None)):
+        return None
+    change = changes()[best.change]
+    lines = change.lines.get(framework or "") or change.lines.get("any", [])
+    if best.on == "program" and change.env and not change.hook:
+        lines = [f"export {name}={value}" for name, value in change.env.items()]
+    if best.slowdown:
+        cost = f"{best.slowdown:.2f} times the unchanged time, for the same data"
+    elif best.step_seconds:
+        cost = (
+            f"{best.step_seconds * 1000:,.1f} ms a step; unchanged, it fails too soon to be timed"
+        )
+    else:
+        cost = "not measured, since the attempts had too few steps"
+    if best.on == "rebuilt":
+        cost += " (on the rebuilt call, not on the program)"
+    lines = [line.replace("{value}", str(best.value)) for line in lines]
+    return Workaround(change=best.change, value=best.value, lines=lines, cost=cost)

@@ -1,0 +1,41 @@
+"""One attempt under compute-sanitizer, for the name of the kernel at fault."""
+
+import re
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from repro.cases.case import Case, Command
+from repro.cases.vary import vary
+from repro.export.script import script
+from repro.export.trial import log_of, script_case
+from repro.records import Attempt
+from repro.runner.replay import Replay
+
+# Releases write "at KERNEL+0x1f0 in FILE:LINE", or "at 0x1f0 in KERNEL".
+_KERNEL = re.compile(r"^=========\s+at (?:0x\w+ in )?(.+?)(?:\+0x\w+)?(?: in \S+:\d+)?\s*$", re.M)
+
+
+def guilty_kernel(
+    case: Case, failure: Attempt, python: str, folder: Path, replay: Replay, card: str | None
+) -> str | None:
+    """`python` runs a model's script."""
+    tool = shutil.which("compute-sanitizer") or shutil.which(
+        "/usr/local/cuda/bin/compute-sanitizer"
+    )
+    if not tool or case.tier != "gpu" or failure.cause not in ("illegal-access", "launch-failure"):
+        return None
+    if case.training:
+        (path := folder / "reproduce.py").write_text(script(case.without_check()), encoding="utf-8")
+        case = script_case(case, python, path)
+    assert isinstance(case.job, Command)
+    job = replace(case.job, arguments=(tool, "--print-limit=1", *case.job.arguments), watch=False)
+    limits = replace(case.limits, startup=None, stall=None)  # it is many times slower
+    checked = vary(replace(case, job=job, limits=limits), name="compute-sanitizer")
+    return kernel_in(log_of(replay.attempt(checked, None, card)))
+
+
+def kernel_in(output: str) -> str | None:
+    found = _KERNEL.search(output)
+    return found[1][:500] if found else None

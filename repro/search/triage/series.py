@@ -1,0 +1,136 @@
+"""A trial on real attempts: of a case, of a program, or of a program's rebuilt call."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from repro.analysis.evidence import Bearing, bearing
+from repro.cases.case import Case
+from repro.errors import NothingToRunError
+from repro.records import Attempt
+from repro.runner.replay import Replay, UnhealthyCardError
+from repro.search.triage.changes import Variant
+from repro.search.triage.trial import Arm, Trial
+from repro.store.triage import Experiment, Subject, Unchanged
+from repro.vocabulary import Signature
+
+
+class Series:
+    def __init__(
+        self,
+        on: Subject,
+        case: Case,
+        chased: Signature,
+        variants: Sequence[Sequence[Variant]],
+        card: str | None,
+    ) -> None:
+        self.on, self.case, self._chased, self._variants, self._card = (
+            on,
+            case,
+            chased,
+            variants,
+            card,
+        )
+        self.trial = Trial([Arm(len(values)) for values in variants], tests=0)
+        self.not_tried: dict[int, str] = {}
+        self.attempts: dict[str, list[Attempt]] = defaultdict(list)  # by case
+
+    def run(self, replay: Replay, tests: int, first: int, say: Callable[[str], None]) -> None:
+        told: set[int] = set()
+
+        def unchanged() -> Bearing:
+            attempt = replay.attempt(self.case, self._chased, self._card)
+            self.attempts[self.case.id].append(attempt)
+            if len(self.attempts[self.case.id]) % 10 == 0:
+                counts = self.unchanged()
+                say(f"unchanged: {counts.failures} of {counts.attempts} failed")
+            return bearing(attempt, self.case, self._chased)
+
+        def changed(number: int) -> tuple[Bearing, float]:
+            for settled, arm in enumerate(self.trial.arms):
+                if arm.verdict and settled not in told:
+                    told.add(settled)
+                    verdict = "not tried" if settled in self.not_tried else arm.verdict
+                    key = self._variant(settled).change.key
+                    say(f"[{len(told)}/{len(self._variants)}] {key}: {verdict}")
+            return self._changed(number, replay)
+
+        self.trial.tests = tests
+        self.trial.run(unchanged, changed, first)
+
+    def _variant(self, number: int) -> Variant:
+        return self._variants[number][self.trial.arms[number].value]
+
+    def _changed(self, number: int, replay: Replay) -> tuple[Bearing, float]:
+        variant, chased = self._variant(number), self._chased
+        case, key = variant.case, variant.change.key
+        card = variant.card or (self._card if case.tier == "gpu" else None)
+        try:
+            attempt = replay.attempt(case, chased, card, variant.spawned)
+        except UnhealthyCardError:
+            raise
+        except NothingToRunError as error:
+            self.not_tried[number] = f"{key}: {error}"
+            return "none", 0
+        if key == "cudnn" and any(call.cudnn for call in attempt.calls):
+            self.not_tried[number] = "cudnn: the program turned it on again"
+            return "none", 0
+        self.attempts[case.id].append(attempt)
+        if key == "framework" and chased.cause != "unknown":  # each has its own way to die of it
+            chased = Signature(cause=chased.cause)
+        elif chased.phase in ("startup", "training") and attempt.phase in ("startup", "training"):
+            chased = replace(chased, phase=None)  # a change may move it into the first step, or out
+        return bearing(attempt, case, chased), self._worth(attempt, variant)
+
+    def _worth(self, attempt: Attempt, variant: Variant) -> float:
+        """A fault in training may need work to strike, and a smaller attempt does less."""
+        unchanged = self.attempts[self.case.id]
+        if not any(each.failed and each.phase == "training" for each in unchanged):
+            return 1.0
+        usual = statistics.mean(each.steps + each.failed for each in unchanged)
+        return min(1.0, variant.share * (attempt.steps + 1) / usual)
+
+    def unchanged(self) -> Unchanged:
+        own = self.attempts[self.case.id]
+        failures = sum(bearing(each, self.case, self._chased) == "shows" for each in own)
+        return Unchanged(on=self.on, case=self.case.id, attempts=len(own), failures=failures)
+
+    def experiments(self) -> list[Experiment]:
+        numbers = range(len(self._variants)) if self.trial.reproduced else []
+        return [self._experiment(number) for number in numbers if number not in self.not_tried]
+
+    def _experiment(self, number: int) -> Experiment:
+        arm, variant = self.trial.arms[number], self._variant(number)
+        own = self.attempts[variant.case.id]
+        pace, usual = _pace(own), _pace(self.attempts[self.case.id])
+        # Smaller batches and shorter pieces take more steps for the same data.
+        data = variant.share if variant.change.key in ("batch_size", "seq_length") else 1
+        return Experiment(
+            change=variant.change.key,
+            value=variant.value,
+            on=self.on,
+            verdict=arm.verdict or "unclear",
+            attempts=len(own),
+            passes=arm.passes,
+            failures=len(own) - arm.passes,
+            chance=arm.chance if len(own) == arm.passes else None,
+            failure=own[-1].signature if arm.verdict == "other-failure" else None,
+            step_seconds=pace,
+            slowdown=pace / data / usual if pace and usual else None,
+        )
+
+
+def _pace(attempts: Sequence[Attempt]) -> float | None:
+    """Seconds a step, after the first. A program gives no samples, so its whole passes must do."""
+    paces = []
+    for each in attempts:
+        if len(each.samples) > 2:
+            first, last = each.samples[1], each.samples[-1]
+            paces.append(
+                each.step_seconds or (last.seconds - first.seconds) / (last.step - first.step)
+            )
+        elif each.steps and not (each.failed or each.proof):
+            paces.append(each.seconds / each.steps)
+    return statistics.median(paces) if paces else None

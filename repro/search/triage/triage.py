@@ -1,0 +1,152 @@
+"""Run a triage, and keep its result in the run."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from repro.cases.vary import vary
+from repro.errors import InputError
+from repro.gpu.devices import machine
+from repro.records import Attempt
+from repro.runner.replay import OutOfTimeError, Replay, UnhealthyCardError
+from repro.runner.run import open_run
+from repro.runner.settings import RunnerSettings
+from repro.search.selection import Selected
+from repro.search.triage.changes import variants
+from repro.search.triage.conclusion import cheapest, conclude
+from repro.search.triage.sanitizer import guilty_kernel
+from repro.search.triage.series import Series
+from repro.search.triage.trial import FIRST_ATTEMPTS
+from repro.stacks.environment import Environments
+from repro.store.finding import find_runs
+from repro.store.run import load_run
+from repro.store.state import exclusive, load_state, save_state
+from repro.store.triage import TRIAGE, Triage, triage_folder
+from repro.wording import command_line
+
+INTERRUPTED = "it was interrupted"
+_FEWEST_STEPS = 20
+
+
+def triage_case(
+    selected: Selected, settings: RunnerSettings, seconds: float, say: Callable[[str], None]
+) -> Triage:
+    """Go on with an unfinished triage of this case, or begin another."""
+    case, failure = selected.case, selected.failure
+    if not (failure and selected.run) or selected.origin:
+        raise InputError(f"{case.id} did not fail in that run; give --run a run in which it did")
+    if failure.isolation == "spawn" and case.training:
+        settings = replace(settings, isolation="spawn")
+    folder = triage_folder(selected.run.folders[0], case.id)
+    folder.mkdir(parents=True, exist_ok=True)
+    with exclusive(folder):
+        triage = _begin(folder / TRIAGE, case.id, failure)
+        earlier = [load_run(folders) for folders in find_runs(folder / "runs")]
+        earlier = [run for run in earlier if run.header.started >= triage.started]
+        with open_run(folder / "runs", "triage", case, settings) as run:
+            cards = [gpu.uuid for gpu in machine().usable] if case.tier == "gpu" else []
+            card = min(cards, key=lambda uuid: uuid != failure.stack.gpu_uuid, default=None)
+            replay = Replay(run, earlier, seconds, say, failure.watched)
+            every = _series(selected, failure, card, triage)
+            try:
+                _run(every, replay, say)
+                if every[0].trial.reproduced:
+                    python = Environments(settings.pythons).named(case.framework or "torch")
+                    triage.kernel = guilty_kernel(
+                        every[0].case, failure, python.interpreter, folder, replay, card
+                    )
+                triage.finished = True
+            except OutOfTimeError:
+                triage.stopped = "the time budget ran out"
+            except UnhealthyCardError as error:
+                triage.stopped = str(error)
+            except KeyboardInterrupt:
+                triage.stopped = INTERRUPTED
+        _summarise(triage, every, selected)
+        save_state(folder / TRIAGE, triage)
+    return triage
+
+
+def _begin(path: Path, case_id: str, failure: Attempt) -> Triage:
+    before = load_state(path, Triage) if path.exists() else None
+    started = before.started if before and not before.finished else time.time()
+    triage = Triage(case=case_id, chased=failure.signature, started=started)
+    save_state(path, replace(triage, stopped="it is still going, or its machine died"))
+    return triage
+
+
+def _series(selected: Selected, failure: Attempt, card: str | None, triage: Triage) -> list[Series]:
+    case = selected.case
+    others = [gpu for gpu in machine().usable if gpu.uuid != card] if card else []
+    if case.training:
+        # Steps that no failure has come near only make every pass slower.
+        latest = max(each.steps for each in selected.attempts if each.failed)
+        case = vary(case, steps=min(case.training.steps, max(_FEWEST_STEPS, 4 * (latest + 1))))
+    of_program = variants(case, failure, others)
+    every = [
+        Series("case" if case.training else "program", case, failure.signature, of_program, card)
+    ]
+    if selected.is_watched and selected.chased:
+        try:
+            rebuilt = selected.model_case()
+        except InputError as error:
+            triage.not_tried.append(f"the rebuilt call: {error}")
+        else:
+            rebuilt = vary(rebuilt, steps=max(_FEWEST_STEPS, rebuilt.steps or 0))
+            done = {values[0].change.key for values in of_program}
+            rest = [v for v in variants(rebuilt, failure, others) if v[0].change.key not in done]
+            every.append(Series("rebuilt", rebuilt, selected.chased, rest, card))
+    elif not case.training:
+        triage.not_tried.append("cuDNN, determinism and the model's sizes: use `repro watch` first")
+    return every
+
+
+def _run(every: Sequence[Series], replay: Replay, say: Callable[[str], None]) -> None:
+    tests, first = sum(arm.values for series in every for arm in series.trial.arms), FIRST_ATTEMPTS
+    for series in every:
+        series.run(replay, tests, first, say)
+        if not series.trial.reproduced:
+            return
+        # A rebuilt call that failed as often as its program would show it within this many.
+        counts = series.unchanged()
+        first = min(FIRST_ATTEMPTS, math.ceil(6 * counts.attempts / counts.failures))
+
+
+def _summarise(triage: Triage, every: Sequence[Series], selected: Selected) -> None:
+    triage.reproduced = every[0].trial.reproduced
+    triage.unchanged = [counts for series in every if (counts := series.unchanged()).attempts]
+    triage.experiments = [each for series in every for each in series.experiments()]
+    triage.not_tried += [why for series in every for why in series.not_tried.values()]
+    stacks = {a.stack for series in every for own in series.attempts.values() for a in own}
+    on_gpu = [stack for stack in stacks if stack.gpu_uuid]
+    triage.conclusion = conclude(
+        triage,
+        on_gpu=selected.case.tier == "gpu",
+        same_cudnn=len({stack.cudnn for stack in on_gpu}) == 1,
+        same_model=len({stack.gpu for stack in on_gpu}) == 1,
+    )
+    triage.workaround = cheapest(triage.experiments, every[-1].case.framework)
+    triage.next = _next_command(triage, every[-1], selected)
+
+
+def _next_command(triage: Triage, last: Series, selected: Selected) -> str | None:
+    assert selected.run
+    folder = selected.run.folders[0]
+    with contextlib.suppress(ValueError):
+        folder = folder.relative_to(Path.cwd())
+    where = [selected.case.id, "--run", str(folder)]
+    if not triage.finished:
+        return command_line(["repro", "triage", *where])
+    if not triage.reproduced:
+        return None
+    if triage.conclusion.blame == "driver":
+        return command_line(["repro", "bisect", "start", "versions.txt", "--like", str(folder)])
+    if last.case.training and last.trial.reproduced and triage.conclusion.blame != "card":
+        return command_line(["repro", "shrink", *where]) + " && repro export --run shrink"
+    if last.case.training or selected.is_watched:
+        return command_line(["repro", "export", *where])
+    return command_line(["repro", "watch", "--", *getattr(last.case.job, "arguments", ())])

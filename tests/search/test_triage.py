@@ -1,0 +1,206 @@
+import json
+import random
+import re
+import signal
+import time
+
+import pytest
+from scipy.stats import fisher_exact
+
+from repro.search.triage.changes import changes, variants
+from repro.search.triage.conclusion import cheapest, conclude
+from repro.search.triage.sanitizer import kernel_in
+from repro.search.triage.trial import Arm, Trial, chance_of
+from repro.store.triage import Experiment, Triage
+from repro.vocabulary import Signature
+from tests.support.jobs import case
+from tests.support.project import TINY, planted, python
+from tests.support.runs import CRASH, attempt
+
+
+def trial(unchanged, changed, arms=4):
+    made = Trial([Arm() for _ in range(arms)], tests=arms)
+    made.run(lambda: "shows" if unchanged() else "clears", changed)
+    return made
+
+
+def verdicts(made):
+    return [arm.verdict for arm in made.arms]
+
+
+def test_the_chance_of_whole_passes_is_fishers():
+    exact = fisher_exact([[4, 6], [0, 25]], alternative="greater").pvalue
+    assert chance_of(25, 4, 10) == pytest.approx(exact)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.4, 1])
+def test_the_true_change_is_found_and_no_other(rate):
+    chance = random.Random(1)
+
+    def changed(number):
+        return "shows" if number != 2 and chance.random() < rate else "clears", 1
+
+    found = [verdicts(trial(lambda: chance.random() < rate, changed)) for _ in range(100)]
+    assert found.count(["persists", "persists", "stops", "persists"]) >= 95
+
+
+@pytest.mark.parametrize("failing_attempts", [1, 2, 3, 4])
+def test_a_card_that_cools_down_credits_no_change(failing_attempts):
+    hot = iter([True] * failing_attempts)
+    made = trial(lambda: next(hot, False), lambda _: ("shows" if next(hot, False) else "clears", 1))
+    assert "stops" not in verdicts(made)
+
+
+def test_shorter_attempts_and_more_experiments_need_more_passes():
+    def passes(worth, arms):
+        return trial(lambda: True, lambda _: ("clears", worth), arms).arms[0].passes
+
+    assert passes(1, 1) < passes(1, 16) < passes(0.1, 16)
+    assert trial(lambda: True, lambda _: ("clears", 0.001)).arms[0].verdict == "unclear"
+
+
+def test_another_failure_is_no_fix_and_a_case_that_passes_gets_no_experiment():
+    assert set(verdicts(trial(lambda: True, lambda _: ("other", 1)))) == {"other-failure"}
+    assert not trial(lambda: False, None).reproduced
+
+
+def tried(failing, **failure):
+    failed = attempt(failing.id, **CRASH | failure)
+    return {
+        own[0].change.key: [each.value for each in own] for own in variants(failing, failed, [])
+    }
+
+
+def test_only_changes_that_apply_are_tried_the_likeliest_first():
+    big = case(model="stacked", framework="tensorflow", tier="gpu", batch_size=64, mask="right")
+    assert tried(big)["batch_size"] == [32, 8, 1]
+    assert set(tried(big, isolation="fork")) == set(changes()) - {"card"}
+    assert list(tried(big, cause="mask-rejected"))[:2] == ["cudnn", "mask"]
+    assert list(tried(big, cause="out-of-memory"))[:2] == ["batch_size", "seq_length"]
+    small = case(model="lstm-256", framework="torch", batch_size=1, dropout=0.0)
+    assert set(tried(small)) == {"framework", "seq_length", "units", "cell", "deterministic"}
+
+
+def experiment(change, verdict, **more):
+    counts = {"attempts": 9, "passes": 9, "failures": 0}
+    return Experiment(change=change, value=4, on="case", verdict=verdict, **counts, **more)
+
+
+@pytest.mark.parametrize(
+    ("stops", "persists", "blame"),
+    [
+        ("cudnn tier", "framework card", "cudnn"),
+        ("card cudnn tier", "framework", "card"),
+        ("framework tier", "cudnn", "framework"),
+        ("framework cudnn tier", "", "unknown"),  # the two have different cuDNNs
+        ("tier", "cudnn framework card", "driver"),
+        ("tier", "cudnn framework", "unknown"),  # there is no second card
+        ("tier", "cudnn card", "unknown"),
+        ("", "tier cudnn framework", "program"),
+        ("cudnn framework", "tier", "framework"),
+        ("batch_size", "", "unknown"),
+    ],
+)
+def test_the_conclusion_claims_only_what_was_shown(stops, persists, blame):
+    found = Triage(case="c", chased=Signature(), started=0, reproduced=True)
+    found.experiments = [experiment(key, "stops") for key in stops.split()]
+    found.experiments += [experiment(key, "persists") for key in persists.split()]
+    assert conclude(found, on_gpu=True, same_cudnn=False, same_model=True).blame == blame
+
+
+def test_the_workaround_keeps_the_model_if_it_can_and_then_is_the_fastest():
+    stops = {"units": 0.5, "cudnn": 9.0, "precision": 1.25}
+    best = cheapest([experiment(key, "stops", slowdown=x) for key, x in stops.items()], "torch")
+    assert (best.change, best.cost[:4]) == ("precision", "1.25")
+
+
+@pytest.mark.parametrize(
+    "place", ["cell<f, 4>(int)+0x490", "0x3b0 in cell<f, 4>(int)", "cell<f, 4>(int)+0x1 in a.cu:7"]
+)
+def test_the_sanitizers_kernel(place):
+    lines = ["Invalid __global__ read of size 4 bytes", f"    at {place}", "    by thread (1,0,0)"]
+    assert kernel_in("".join(f"========= {line}\n" for line in lines)) == "cell<f, 4>(int)"
+
+
+def by_change(result):
+    return {each["change"]: each["verdict"] for each in result["experiments"]}
+
+
+def test_a_real_crash_is_triaged_across_ctrl_c_and_reaches_both_reports(project):
+    project.matrix(TINY | {"seq_length": 8, "env": planted("length-7")})
+    project.run(code=1)
+    journal = next(project.folder.glob("results/*/journal.jsonl"))
+    first = project.start("triage", "--run=results")
+    assert "trying" in first.stderr.readline()
+    first.send_signal(signal.SIGINT)
+    assert "it was interrupted" in project.finish(first, 2)
+    result = project.json("triage", "--run=results")
+    assert by_change(result) == {
+        **dict.fromkeys(["seq_length", "cell", "framework"], "stops"),
+        **dict.fromkeys(["batch_size", "units", "deterministic", "isolation"], "persists"),
+    }
+    assert result["conclusion"]["blame"] == "framework"
+    assert len(project.attempts()) == 1
+    project.repro("report", journal.parent, "--html=page.html")
+    assert "seq_length = 4" in (project.folder / "page.html").read_text()
+    assert "fails as the case did, in 3 of 3" in project.repro("export", "--run=results")
+    report = (project.folder / "export/bug-report.md").read_text()
+    assert report.startswith("# PyTorch LSTM (batch 2, length 8, units 4) crashes with SIGABRT")
+    for part in ["seq_length = 4", "PyTorch version:", "JOB = ", 'reproduce.py", line']:
+        assert part in report
+    assert "repro bisect" not in report
+    assert re.search(r"often:\*\* (\d+) of \1 attempts", report)
+    assert result["workaround"]["cost"].endswith("it fails too soon to be timed")
+
+
+BLOCKS = "import os, time; time.sleep(0.05); os.environ.get('CUDA_LAUNCH_BLOCKING') or os.abort()"
+
+
+def test_a_command_survives_a_dead_machine(project, gpus):
+    (gpus / "count").write_text("2")
+    project.matrix(python("job", BLOCKS))
+    project.run(tier="gpu", code=1)
+    first = project.start("triage", "--run=results")
+    while "CUDA_LAUNCH_BLOCKING" not in first.stderr.readline():
+        assert first.poll() is None
+    time.sleep(0.1)
+    first.kill()
+    first.wait()
+    result = project.json("triage", "--run=results")
+    persists = dict.fromkeys(["card", "precision", "memory_growth"], "persists")
+    assert by_change(result) == {"env": "stops", **persists}
+    assert result["workaround"]["lines"] == ["export CUDA_LAUNCH_BLOCKING=1"]
+    assert result["next"].startswith("repro watch -- ")
+
+
+def test_it_stops_at_an_unhealthy_card(project, gpus):
+    project.matrix(python("job", "import os; os.abort()"))
+    project.run(tier="gpu", code=1)
+    (gpus / "corrupt0").write_text("1")
+    result = project.json("triage", "--run=results", code=1)
+    assert "is out of the run" in result["stopped"]
+    assert (result["finished"], result["experiments"]) == (False, [])
+
+
+def test_an_illegal_access_gets_one_attempt_under_the_sanitizer(project, gpus):
+    tool = project.folder / "compute-sanitizer"
+    tool.write_text(f"#!/bin/sh\necho >> {tool}.runs\necho '=========     at guilty(int)+0x10'")
+    tool.chmod(0o755)
+    project.env["PATH"] += f":{project.folder}"
+    project.matrix(python("job", "exit('CUDA error: an illegal memory access was encountered')"))
+    project.run(tier="gpu", code=1)
+    assert project.json("triage", "--run=results")["kernel"] == "guilty(int)"
+    assert tool.with_suffix(".runs").read_text() == "\n"
+
+
+def test_a_failure_that_has_gone_and_a_run_with_none(project):
+    project.matrix({"name": "job", "command": ["test", "-e", "mended"]})
+    project.run(code=1)
+    (project.folder / "mended").touch()
+    assert "did not fail in this way again" in project.repro("triage", "--run=results", code=1)
+    (project.folder / "mended").unlink()  # a finished triage is not replayed
+    assert json.loads(project.repro("triage", "--run=results", "--json"))["reproduced"]
+    (project.folder / "mended").touch()
+    project.run()
+    project.repro("triage", "--run=results", code=4)
+    assert "no case failed" in project.stderr

@@ -1,0 +1,76 @@
+"""Triage of faults planted under the real CUDA builds."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import ROOT
+
+CASE = {"model": "lstm-256", "framework": "torch", "batch_size": 4, "units": 1, "seq_length": 1}
+CASE |= {"steps": 2, "check": False}
+on_request = pytest.mark.skipif(
+    not os.environ.get("STANDIN_EVERYTHING"), reason="minutes each: set STANDIN_EVERYTHING=1"
+)
+
+
+def triage(card):
+    result = card.json("triage", "--run=results", *card.python_options)
+    stops = {each["change"] for each in result["experiments"] if each["verdict"] == "stops"}
+    return stops, result["conclusion"]["blame"], result
+
+
+def failing(card, **env):
+    card.env |= env
+    Path(card.env["STANDIN_CARDS"], "count").write_text("2")
+    card.matrix(CASE)
+    card.run(tier="gpu", code=1)
+
+
+def test_only_in_cudnn(card):
+    failing(card, STANDIN_FAULT="backward:1:5000")
+    stops, blame, result = triage(card)
+    assert (stops, blame) == ({"cudnn", "tier"}, "cudnn")
+    assert result["workaround"]["lines"] == ["torch.backends.cudnn.enabled = False"]
+    assert "in 3 of 3 attempts" in card.repro("export", "--run=results")
+    report = (card.folder / "export/bug-report.md").read_text()
+    for part in ["CUDA_LAUNCH_BLOCKING=1`:", "function cudnn", "cudnn = false", "cuDNN version"]:
+        assert part in report
+
+
+@on_request
+def test_only_above_a_batch_size(card):
+    failing(card, STANDIN_LARGEST_BATCH="1")
+    stops, blame, result = triage(card)
+    assert (stops, blame) == ({"cudnn", "batch_size", "tier"}, "cudnn")
+    assert [e["value"] for e in result["experiments"] if e["change"] == "batch_size"] == [1]
+
+
+@on_request
+def test_only_on_one_card(card):
+    failing(card, STANDIN_FAULT="launch:1:719")
+    card.env["STANDIN_ONLY"] = card.attempts()[0]["stack"]["gpu_uuid"]
+    assert triage(card)[:2] == ({"card", "tier"}, "card")
+
+
+@on_request
+def test_only_in_one_framework(card):
+    failing(card, STANDIN_FAULT="launch:1:719", STANDIN_ONLY="standin-torch")
+    assert triage(card)[:2] == ({"framework", "tier"}, "framework")
+
+
+@on_request
+def test_everywhere(card):
+    failing(card, STANDIN_FAULT="exit:1:segv")
+    assert triage(card)[:2] == ({"tier"}, "driver")
+
+
+@on_request
+def test_a_watched_program_runs_without_cudnn_unedited(card, framework):
+    program = (
+        ROOT / "tests/watch" / ("torch_program.py" if framework == "torch" else "keras_program.py")
+    )
+    card.env["STANDIN_FAULT"] = "backward:1:5000"
+    card.repro("watch", card.pythons[framework], program, code=1)
+    card.env["REPRO_CHANGE"] = "cudnn"
+    assert "NO CALL WENT THROUGH cuDNN" in card.repro("watch", card.pythons[framework], program)
