@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from repro.cli.common import Json, Pythons, print_json, say
-from repro.errors import InterruptedRunError
+from repro.errors import InterruptedRunError, NothingToRunError
 
 
 def triage(
@@ -34,4 +34,6 @@ def triage(
         print(text(result), labelled([("next", result.next or "")]), sep="\n")
     if result.stopped == INTERRUPTED:
         raise InterruptedRunError("interrupted; run this command again to go on")
+    if not result.unchanged:
+        raise NothingToRunError(f"no attempt was made: {result.stopped}")
     raise typer.Exit(int(not result.reproduced))

@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import os
 import platform
 import re
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from repro.analysis.rates import ASSUMPTION, Exposure
 from repro.cases.axes import AXES
 from repro.cases.case import Case
+from repro.cases.variables import HIDDEN, secrets_in
 from repro.causes import causes
 from repro.export.trial import ScriptTrial
 from repro.records import Attempt
@@ -25,6 +27,10 @@ _HOME = re.compile(
     r"((?:/home|/Users|[A-Za-z]:(?:\\+|/)Users)[\\/]+)([^\\/\n\"']+?)(?=[\\/\"'\n]|$)"
 )
 _HOST_LINE = re.compile(r"(?:for host|hostname): (\S+)")
+_VARIABLES = re.compile(r"^VARIABLES = .*", re.M)  # whose library paths only the file keeps exactly
+# Logins and hosts that name nobody, and that a vendor needs to read as the words they are.
+_IMPERSONAL = {"ubuntu", "debian", "fedora", "centos", "rocky", "linux", "nvidia", "cuda", "gpu"}
+_SHORTEST_SECRET = 6
 _UUID = re.compile(r"GPU-[0-9a-f]{8}-[0-9a-f-]{27}")
 
 
@@ -53,6 +59,11 @@ class Evidence:
     def failure(self) -> Attempt | None:
         return next((attempt for attempt in self.attempts if attempt.failed), None)
 
+    @property
+    def subject(self) -> Case:
+        """A program's rebuilt call stands for it only if that fails alike."""
+        return self.model if self.model and self.trial and self.trial.alike else self.case
+
 
 def bug_report(known: Evidence) -> str:
     """In the order, and under the headings, of its framework's issue form."""
@@ -65,9 +76,9 @@ def bug_report(known: Evidence) -> str:
         "repro.export",
         title=clean(title(known)),
         framework=known.model and known.model.framework,
-        case=known.model or known.case,
+        case=known.subject,
         is_rebuilt=bool(known.model and not known.case.training),
-        script=known.script,
+        script=known.script and _VARIABLES.sub(lambda line: clean(line[0]), known.script),
         tried=clean(tried(known)),
         failures=[clean(_observed(each, with_output=not trial.output)) for each in seen.values()],
         stacks=sorted({clean(str(attempt.stack)) for attempt in known.attempts if attempt.ran}),
@@ -83,7 +94,7 @@ def bug_report(known: Evidence) -> str:
 
 
 def title(known: Evidence) -> str:
-    job, failure = known.model and known.model.training, known.failure
+    job, failure = known.subject.training, known.failure
     subject = "A program"
     if job:
         sizes = ", ".join(
@@ -148,9 +159,13 @@ class Scrubber:
             users.add(user)
             hosts |= {host, host.rpartition(":")[0], *_HOST_LINE.findall(said)}
         hosts |= {host.partition(".")[0] for host in hosts if not host[:1].isdigit()}
-        self._names = dict.fromkeys(users, "USER") | dict.fromkeys(hosts, "HOST")
+        self._names = dict.fromkeys(users - _IMPERSONAL, "USER")
+        self._names |= dict.fromkeys(hosts - _IMPERSONAL, "HOST")
+        self._secrets = [each for each in secrets_in(os.environ) if len(each) >= _SHORTEST_SECRET]
 
     def clean(self, value: str) -> str:
+        for secret in self._secrets:
+            value = value.replace(secret, HIDDEN)
         value = _UUID.sub("GPU-UUID", _HOME.sub(r"\1USER", value))
         for name in sorted(filter(None, self._names), key=len, reverse=True):
             pattern = rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"

@@ -69,11 +69,13 @@ def _variables(case: Case, clean: Callable[[str], str]) -> dict[str, str]:
     """Without secrets. Those that the libraries read keep their meaning, names and all."""
     home, variables = os.path.expanduser("~"), {}
     for name, value in case.env.items():
+        if is_secret(name, value):
+            continue
         if decides_what_loads(name) or changes_behaviour(name):
             parts = value.split(os.pathsep)
             homed = ["~" + p[len(home) :] if p.startswith(home + os.sep) else p for p in parts]
             variables[name] = os.pathsep.join(homed)
-        elif not is_secret(name, value):
+        else:
             variables[name] = clean(value)
     return variables
 

@@ -80,7 +80,7 @@ def try_script(
             if (described := replay.attempt(dump, None)).outcome == "passed":
                 trial.environment = _output(described)
             if trial.alike and case.tier == "gpu":
-                _with_blocking_launches(case, replay, trial)
+                _with_blocking_launches(case, failure, replay, trial)
             if trial.alike and failure.outcome == "crashed" and (gdb := shutil.which("gdb")):
                 orders = ["-q", "-nx", "-batch", "-ex", "set print frame-arguments none"]
                 orders += ["-ex", "run", "-ex", "bt 30", "--args"]
@@ -111,14 +111,17 @@ def _command(case: Case, name: str, *arguments: str) -> Case:
     return vary(replace(case, job=replace(case.job, arguments=arguments)), name=name)
 
 
-def _with_blocking_launches(case: Case, replay: Replay, trial: ScriptTrial) -> None:
+def _with_blocking_launches(
+    case: Case, failure: Attempt, replay: Replay, trial: ScriptTrial
+) -> None:
     """Then the traceback, and the end of cuDNN's log, are those of the guilty call."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "cudnn.log")
         env = {"CUDA_LAUNCH_BLOCKING": "1", "CUDNN_LOGDEST_DBG": str(log)}
         env |= {"CUDNN_LOGLEVEL_DBG": "3", "CUDNN_LOGINFO_DBG": "1"}
         attempt = replay.attempt(vary(case, name="blocking", env=env), None)
-        if not attempt.failed:
+        # Its cause may well be another now: the first error, and not what followed from it.
+        if attempt.outcome != failure.outcome and not _is_alike(attempt, failure):
             return
         trial.output, trial.blocking = _output(attempt), True
         with contextlib.suppress(OSError), log.open("rb") as file:

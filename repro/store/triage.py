@@ -19,7 +19,8 @@ class Unchanged(msgspec.Struct, frozen=True, kw_only=True):
     on: Subject
     case: str  # which may have fewer steps than the one that failed
     attempts: int
-    failures: int
+    passes: int
+    failures: int  # of the chased kind
 
 
 class Experiment(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,7 +53,6 @@ class Triage(msgspec.Struct, kw_only=True):
     version: int = STATE_VERSION
     case: str
     chased: Signature
-    started: float  # earlier attempts belong to an earlier triage
     reproduced: bool = False
     finished: bool = False
     stopped: str | None = None  # why it is not finished

@@ -9,8 +9,9 @@ import sys
 
 import pytest
 
+from repro.analysis.rates import exposure
 from repro.cases.matrix import load_matrix, shipped_models
-from repro.export.bug_report import Scrubber
+from repro.export.bug_report import Evidence, Scrubber, bug_report
 from repro.export.script import script
 from repro.kinds import kind_of
 from repro.worker import protocol
@@ -137,3 +138,14 @@ def test_the_bug_report_has_the_facts_and_no_names(project):
     assert "/home/USER/a.py C:\\Users\\USER\\b.py on HOST by USER@HOST" in report
     assert "first-user" not in (project.folder / "export/reproduce.py").read_text()
     project.repro("export", "--run=results", code=4)
+
+
+def test_no_secret_reaches_the_report_and_common_logins_stay_words(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "inherited-value")
+    monkeypatch.setattr(getpass, "getuser", lambda: "nvidia")
+    env = {"DB_PATH": "postgres://me:typed-value@db/x", "PYTHONPATH": "/home/first-user/lib"}
+    model = case(**TINY, env=env)
+    crash = attempt(model.id, tail="inherited-value on NVIDIA A100", **CRASH)
+    report = bug_report(Evidence(model, [crash], exposure([crash]), model, script(model)))
+    assert "hidden on NVIDIA A100" in report
+    assert not any(text in report for text in ("typed-value", "first-user"))

@@ -2,6 +2,7 @@ import json
 import random
 import re
 import signal
+import sys
 import time
 
 import pytest
@@ -77,6 +78,7 @@ def test_only_changes_that_apply_are_tried_the_likeliest_first():
     assert set(tried(big, isolation="fork")) == set(changes()) - {"card"}
     assert list(tried(big, cause="mask-rejected"))[:2] == ["cudnn", "mask"]
     assert list(tried(big, cause="out-of-memory"))[:2] == ["batch_size", "seq_length"]
+    assert not {"cudnn", "tier"} & set(tried(big, outcome="fallback"))
     small = case(model="lstm-256", framework="torch", batch_size=1, dropout=0.0)
     assert set(tried(small)) == {"framework", "seq_length", "units", "cell", "deterministic"}
 
@@ -102,10 +104,16 @@ def experiment(change, verdict, **more):
     ],
 )
 def test_the_conclusion_claims_only_what_was_shown(stops, persists, blame):
-    found = Triage(case="c", chased=Signature(), started=0, reproduced=True)
+    found = Triage(case="c", chased=Signature(), reproduced=True)
     found.experiments = [experiment(key, "stops") for key in stops.split()]
     found.experiments += [experiment(key, "persists") for key in persists.split()]
     assert conclude(found, on_gpu=True, same_cudnn=False, same_model=True).blame == blame
+
+
+def test_a_roomier_card_is_not_a_sounder_one():
+    found = Triage(case="c", chased=Signature(cause="out-of-memory"), reproduced=True)
+    found.experiments = [experiment(key, "stops") for key in ("card", "cudnn", "batch_size")]
+    assert conclude(found, on_gpu=True, same_cudnn=True, same_model=True).blame == "program"
 
 
 def test_the_workaround_keeps_the_model_if_it_can_and_then_is_the_fastest():
@@ -153,6 +161,14 @@ def test_a_real_crash_is_triaged_across_ctrl_c_and_reaches_both_reports(project)
     assert result["workaround"]["cost"].endswith("it fails too soon to be timed")
 
 
+def test_a_watched_program_is_changed_without_an_edit(project):
+    code = "import os, torch; torch.are_deterministic_algorithms_enabled() or os.abort()"
+    project.repro("watch", "-m", "cpu", "--", sys.executable, "-c", code, code=1)
+    result = project.json("triage", "--run=results")
+    assert by_change(result) == {"deterministic": "stops"}
+    assert "torch.use_deterministic_algorithms(True)" in result["workaround"]["lines"]
+
+
 BLOCKS = "import os, time; time.sleep(0.05); os.environ.get('CUDA_LAUNCH_BLOCKING') or os.abort()"
 
 
@@ -177,7 +193,7 @@ def test_it_stops_at_an_unhealthy_card(project, gpus):
     project.matrix(python("job", "import os; os.abort()"))
     project.run(tier="gpu", code=1)
     (gpus / "corrupt0").write_text("1")
-    result = project.json("triage", "--run=results", code=1)
+    result = project.json("triage", "--run=results", code=5)
     assert "is out of the run" in result["stopped"]
     assert (result["finished"], result["experiments"]) == (False, [])
 
@@ -200,6 +216,9 @@ def test_a_failure_that_has_gone_and_a_run_with_none(project):
     assert "did not fail in this way again" in project.repro("triage", "--run=results", code=1)
     (project.folder / "mended").unlink()  # a finished triage is not replayed
     assert json.loads(project.repro("triage", "--run=results", "--json"))["reproduced"]
+    assert "stopped before" in project.repro("triage", "--run=results", "--budget=0.0001s", code=5)
+    (kept,) = project.folder.glob("results/*/triage/*/triage.json")
+    assert json.loads(kept.read_text())["finished"]
     (project.folder / "mended").touch()
     project.run()
     project.repro("triage", "--run=results", code=4)

@@ -55,6 +55,8 @@ def variants(case: Case, failure: Attempt, other_cards: Sequence[Gpu]) -> list[l
     for change in sorted(changes().values(), key=lambda c: failure.cause not in c.likely_for):
         if change.gpu and case.tier != "gpu":
             continue
+        if change.key in ("cudnn", "tier") and failure.outcome == "fallback":
+            continue  # asking for less would pass, and show nothing
         if change.key == "card":
             # One of the same model tells most about this one.
             cards = sorted(other_cards, key=lambda gpu: gpu.name != failure.stack.gpu)[:1]

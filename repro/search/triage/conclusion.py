@@ -10,18 +10,22 @@ _SIZES = ("batch_size", "seq_length", "units")
 
 def conclude(triage: Triage, on_gpu: bool, same_cudnn: bool, same_model: bool) -> Conclusion:
     """`same_cudnn` is of the two frameworks, and `same_model` of the two cards."""
+    if not (triage.reproduced or triage.finished):
+        return Conclusion("unknown", "it stopped before the failure was confirmed")
     if not triage.reproduced:
         return Conclusion("unknown", "the unchanged case did not fail in this way again")
     # What a program itself did outweighs what its rebuilt call did.
     verdicts = {each.change: each.verdict for each in reversed(triage.experiments)}
     stops, persists = ({k for k, v in verdicts.items() if v == w} for w in ("stops", "persists"))
+    if triage.chased.cause == "out-of-memory":  # another card or path may simply leave more room
+        if stops.intersection(_SIZES):
+            return Conclusion("program", "it needs more memory than it has; a smaller one passes")
+        return Conclusion("unknown", "memory ran out, and no smaller size was shown to help")
     if "card" in stops:
         which = "of the same model" if same_model else "of another model, so it may be the model"
         return Conclusion("card", f"it stops on another card {which}")
     if "isolation" in stops:
         return Conclusion("framework", "it fails only when forked after the framework's import")
-    if triage.chased.cause == "out-of-memory" and stops.intersection(_SIZES):
-        return Conclusion("program", "it needs more memory than it has, and a smaller one passes")
     if not on_gpu or "tier" in persists:
         return _without_a_gpu(triage, stops, persists)
     if "framework" in stops:
@@ -54,8 +58,13 @@ def _without_a_gpu(triage: Triage, stops: set[str], persists: set[str]) -> Concl
         return Conclusion(
             "program", f"{seen} in both frameworks, which leaves the model or its env"
         )
-    if triage.finished and any(e.on == "rebuilt" and not e.failures for e in triage.unchanged):
-        return Conclusion("program", f"{seen}, and its last recurrent call alone does not")
+    rebuilt = [each for each in triage.unchanged if each.on == "rebuilt"]
+    if triage.finished and rebuilt and rebuilt[0].passes == rebuilt[0].attempts:
+        return Conclusion(
+            "unknown",
+            f"the program's code or data, or the framework's other parts: {seen}, "
+            "and its last recurrent call alone does not",
+        )
     return Conclusion(
         "unknown", f"the program or the framework: {seen}, so it is not the GPU stack"
     )
@@ -81,7 +90,9 @@ def cheapest(experiments: Sequence[Experiment], framework: str | None) -> Workar
             f"{best.step_seconds * 1000:,.1f} ms a step; unchanged, it fails too soon to be timed"
         )
     else:
-        cost = "not measured, since the attempts had too few steps"
+        cost = "not measured, since too few steps ran to compare"
+    if best.on == "program" and best.slowdown:
+        cost += ", with its start-up"
     if best.on == "rebuilt":
         cost += " (on the rebuilt call, not on the program)"
     lines = [line.replace("{value}", str(best.value)) for line in lines]

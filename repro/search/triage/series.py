@@ -40,7 +40,16 @@ class Series:
     def run(self, replay: Replay, tests: int, first: int, say: Callable[[str], None]) -> None:
         told: set[int] = set()
 
+        def announce() -> None:
+            for number, arm in enumerate(self.trial.arms):
+                if arm.verdict and number not in told:
+                    told.add(number)
+                    verdict = "not tried" if number in self.not_tried else arm.verdict
+                    key = self._variant(number).change.key
+                    say(f"[{len(told)}/{len(self._variants)}] {key}: {verdict}")
+
         def unchanged() -> Bearing:
+            announce()
             attempt = replay.attempt(self.case, self._chased, self._card)
             self.attempts[self.case.id].append(attempt)
             if len(self.attempts[self.case.id]) % 10 == 0:
@@ -49,16 +58,12 @@ class Series:
             return bearing(attempt, self.case, self._chased)
 
         def changed(number: int) -> tuple[Bearing, float]:
-            for settled, arm in enumerate(self.trial.arms):
-                if arm.verdict and settled not in told:
-                    told.add(settled)
-                    verdict = "not tried" if settled in self.not_tried else arm.verdict
-                    key = self._variant(settled).change.key
-                    say(f"[{len(told)}/{len(self._variants)}] {key}: {verdict}")
+            announce()
             return self._changed(number, replay)
 
         self.trial.tests = tests
         self.trial.run(unchanged, changed, first)
+        announce()
 
     def _variant(self, number: int) -> Variant:
         return self._variants[number][self.trial.arms[number].value]
@@ -95,7 +100,13 @@ class Series:
     def unchanged(self) -> Unchanged:
         own = self.attempts[self.case.id]
         failures = sum(bearing(each, self.case, self._chased) == "shows" for each in own)
-        return Unchanged(on=self.on, case=self.case.id, attempts=len(own), failures=failures)
+        return Unchanged(
+            on=self.on,
+            case=self.case.id,
+            attempts=len(own),
+            passes=sum(not each.failed for each in own),
+            failures=failures,
+        )
 
     def experiments(self) -> list[Experiment]:
         numbers = range(len(self._variants)) if self.trial.reproduced else []
@@ -117,7 +128,7 @@ class Series:
             failures=len(own) - arm.passes,
             chance=arm.chance if len(own) == arm.passes else None,
             failure=own[-1].signature if arm.verdict == "other-failure" else None,
-            step_seconds=pace,
+            step_seconds=pace if self.case.training else None,
             slowdown=pace / data / usual if pace and usual else None,
         )
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from repro.cases.vary import vary
@@ -24,12 +25,18 @@ from repro.search.triage.trial import FIRST_ATTEMPTS
 from repro.stacks.environment import Environments
 from repro.store.finding import find_runs
 from repro.store.run import load_run
-from repro.store.state import exclusive, load_state, save_state
+from repro.store.state import STATE_VERSION, exclusive, load_state, save_state
 from repro.store.triage import TRIAGE, Triage, triage_folder
 from repro.wording import command_line
 
 INTERRUPTED = "it was interrupted"
 _FEWEST_STEPS = 20
+_UNFINISHED = "unfinished.json"
+
+
+class _Unfinished(msgspec.Struct):
+    started: float  # earlier attempts belong to an earlier triage
+    version: int = STATE_VERSION
 
 
 def triage_case(
@@ -44,9 +51,9 @@ def triage_case(
     folder = triage_folder(selected.run.folders[0], case.id)
     folder.mkdir(parents=True, exist_ok=True)
     with exclusive(folder):
-        triage = _begin(folder / TRIAGE, case.id, failure)
+        triage, began = Triage(case=case.id, chased=failure.signature), _began(folder / _UNFINISHED)
         earlier = [load_run(folders) for folders in find_runs(folder / "runs")]
-        earlier = [run for run in earlier if run.header.started >= triage.started]
+        earlier = [run for run in earlier if run.header.started >= began]
         with open_run(folder / "runs", "triage", case, settings) as run:
             cards = [gpu.uuid for gpu in machine().usable] if case.tier == "gpu" else []
             card = min(cards, key=lambda uuid: uuid != failure.stack.gpu_uuid, default=None)
@@ -67,16 +74,24 @@ def triage_case(
             except KeyboardInterrupt:
                 triage.stopped = INTERRUPTED
         _summarise(triage, every, selected)
-        save_state(folder / TRIAGE, triage)
+        _keep(triage, folder)
     return triage
 
 
-def _begin(path: Path, case_id: str, failure: Attempt) -> Triage:
-    before = load_state(path, Triage) if path.exists() else None
-    started = before.started if before and not before.finished else time.time()
-    triage = Triage(case=case_id, chased=failure.signature, started=started)
-    save_state(path, replace(triage, stopped="it is still going, or its machine died"))
-    return triage
+def _began(path: Path) -> float:
+    """When the unfinished triage did, or else now."""
+    if not path.exists():
+        save_state(path, _Unfinished(time.time()))
+    return load_state(path, _Unfinished).started
+
+
+def _keep(triage: Triage, folder: Path) -> None:
+    """A finished result gives way only to another."""
+    path = folder / TRIAGE
+    if triage.finished or not (path.exists() and load_state(path, Triage).finished):
+        save_state(path, triage)
+    if triage.finished:
+        (folder / _UNFINISHED).unlink()
 
 
 def _series(selected: Selected, failure: Attempt, card: str | None, triage: Triage) -> list[Series]:
@@ -129,7 +144,9 @@ def _summarise(triage: Triage, every: Sequence[Series], selected: Selected) -> N
         same_cudnn=len({stack.cudnn for stack in on_gpu}) == 1,
         same_model=len({stack.gpu for stack in on_gpu}) == 1,
     )
-    triage.workaround = cheapest(triage.experiments, every[-1].case.framework)
+    watched = selected.failure and selected.failure.watched
+    framework = watched.framework if watched else selected.case.framework
+    triage.workaround = cheapest(triage.experiments, framework)
     triage.next = _next_command(triage, every[-1], selected)
 
 
