@@ -41,7 +41,7 @@ class Replay:
     def attempt(
         self, case: Case, chased: Signature | None, card: str | None = None, spawned: bool = False
     ) -> Attempt:
-        """One that ran. Cases that differ in `card` or `spawned` must differ in their ids."""
+        """One that ran. Cases that differ in `card` or `spawned` must differ in their names."""
         if case.id not in self._recorded:
             self._recorded[case.id] = deque(self._evidence(case, chased, card))
         if recorded := self._recorded[case.id]:
@@ -58,8 +58,9 @@ class Replay:
         for run in self._earlier:
             stacks = self._run.stacks(case, None if case.training else self._watched)
             for attempt in evidence(run, case, stacks + self._run.stacks(case)):
-                says = bearing(attempt, run.cases[attempt.case], chased)
-                if attempt.case != case.id or card not in (None, attempt.stack.gpu_uuid):
+                then = run.cases[attempt.case]
+                says = bearing(attempt, then, chased)
+                if then.name != case.name or card not in (None, attempt.stack.gpu_uuid):
                     continue
                 if attempt.outcome == "lost" and says != "shows" and not forgiven:
                     forgiven = True

@@ -16,6 +16,8 @@ VALUES = {
     "activation": ["relu"],
     "depth": [1, 3],
     "embedding_size": [8, 64],
+    "dropout": [0.0],
+    "deterministic": [True],
     "batch_size": [7],
     "units": [5],
     "seq_length": [30],

@@ -48,7 +48,7 @@ def test_every_models_script_gives_the_suites_first_and_last_loss(project, frame
 def test_an_exported_wrong_result_fails(project):
     project.matrix(TINY | {"env": planted("one-percent")})
     project.run(code=1)
-    project.repro("export", "--run=results")
+    assert "fails as the case did" in project.repro("export", "--run=results")
     command = [sys.executable, project.folder / "export/reproduce.py"]
     done = subprocess.run(command, text=True, capture_output=True)
     assert done.returncode == 1

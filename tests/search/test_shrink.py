@@ -41,7 +41,7 @@ def test_a_case_that_never_fails_is_not_shrunk():
 def test_a_real_shrink_resumes_and_keeps_to_its_signature(project):
     project.matrix(TINY | {"seq_length": 9, "env": planted("length-7"), "check": False})
     project.run(code=1)
-    project.finish(project.start("shrink", "--run=results", "--budget=0.001s"), 1)
+    project.finish(project.start("shrink", "--run=results", "--budget=0.000001s"), 1)
     assert "the time budget ran out" in project.stderr
     result = project.json("shrink", "--run=results")
     assert result["smallest"] == Size(1, 7, 1, 1, 1)._asdict()

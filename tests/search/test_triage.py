@@ -157,7 +157,7 @@ def test_a_real_crash_is_triaged_across_ctrl_c_and_reaches_both_reports(project)
     for part in ["seq_length = 4", "PyTorch version:", "JOB = ", 'reproduce.py", line']:
         assert part in report
     assert "repro bisect" not in report
-    assert re.search(r"often:\*\* (\d+) of \1 attempts", report)
+    assert re.search(r"often:\*\* (\d+) failures in \1 attempts", report)
     assert result["workaround"]["cost"].endswith("it fails too soon to be timed")
 
 
@@ -216,7 +216,9 @@ def test_a_failure_that_has_gone_and_a_run_with_none(project):
     assert "did not fail in this way again" in project.repro("triage", "--run=results", code=1)
     (project.folder / "mended").unlink()  # a finished triage is not replayed
     assert json.loads(project.repro("triage", "--run=results", "--json"))["reproduced"]
-    assert "stopped before" in project.repro("triage", "--run=results", "--budget=0.0001s", code=5)
+    assert "stopped before" in project.repro(
+        "triage", "--run=results", "--budget=0.000001s", code=5
+    )
     (kept,) = project.folder.glob("results/*/triage/*/triage.json")
     assert json.loads(kept.read_text())["finished"]
     (project.folder / "mended").touch()

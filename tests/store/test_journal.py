@@ -16,8 +16,8 @@ VERSION_1 = Path(__file__).with_name("version-1")
 
 
 def test_an_empty_journal_does_not_leave_the_last_pass_as_the_latest(project):
-    for _ in range(2):
-        last = write_run(project.folder / "results", [SOAK], [attempt(SOAK.id)])
+    for started in (1.7e9, 1.71e9):
+        last = write_run(project.folder / "results", [SOAK], [attempt(SOAK.id)], started)
     (last / "journal.jsonl").write_bytes(b"")
     project.repro("report", "results", code=4)
     assert "the latest run recorded nothing" in project.stderr

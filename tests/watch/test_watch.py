@@ -110,8 +110,10 @@ def test_shrink_and_export_take_a_watched_run(project):
     assert "the rebuilt case fails as the program did" in out
     assert "smallest-torch-b7-u1-t1-s1-" in project.run("--matrix=shrink/smallest.toml", code=1)
     project.run(code=1)
-    assert "fails as the case did" in project.repro("export", "--run=shrink", "--out=small")
-    assert "(batch 7, length 1, units 1)" in (project.folder / "small/bug-report.md").read_text()
+    project.repro("export", "--run=shrink", "--out=small", "--budget=0.000001s")
+    report = (project.folder / "small/bug-report.md").read_text()
+    assert "(batch 7, length 1, units 1) crashes" in report
+    assert "WAS NOT TRIED" in report
     assert "fails as the program did" in project.repro("export", "--run=results")
     script = subprocess.run(
         [sys.executable, project.folder / "export/reproduce.py"], capture_output=True
