@@ -9,9 +9,10 @@ from pathlib import Path
 from tests.support import standin
 
 with tempfile.TemporaryDirectory() as name:
-    folder = Path(name)
+    folder, cards = Path(name), Path(name, "cards")
+    cards.mkdir()
     standin.build_driver(folder)
     standin.build_shims(folder, sys.executable)
-    env = os.environ | standin.variables(folder, folder) | {"REPRO_LEASE_DIR": name}
-    standin.use_cuda_builds(env, folder)
+    env = os.environ | standin.variables(folder, cards) | {"REPRO_LEASE_DIR": name}
+    standin.use_cuda_builds(env, cards)
     sys.exit(subprocess.run(sys.argv[1:], env=env).returncode)
