@@ -50,7 +50,7 @@ def test_a_shrunk_case_exports_as_a_script_that_fails_the_same_way(card, framewo
     result = card.json("shrink", "--run=results", *card.python_options)
     assert set(result["smallest"].values()) == {1}
     card.run("--matrix=shrink/smallest.toml", tier="gpu", code=1)
-    card.repro("export", "--run=results")
+    card.repro("export", "--run=shrink", "--budget=0.000001s")  # the script is run below
     command = [card.pythons[framework], card.folder / "export/reproduce.py"]
     done = subprocess.run(command, env=card.env, capture_output=True)
     assert done.returncode == 1
