@@ -19,7 +19,8 @@ _CHANGES_BEHAVIOUR = re.compile(
 
 
 def is_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name) or _URL_WITH_PASSWORD.search(value))
+    named = name != "PWD" and _SECRET_NAME.search(name)  # by itself, that is the shell's folder
+    return bool(named or _URL_WITH_PASSWORD.search(value))
 
 
 def secrets_in(env: Mapping[str, str]) -> list[str]:

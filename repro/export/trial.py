@@ -22,7 +22,7 @@ from repro.stacks.environment import Environments
 from repro.worker.frameworks import TRAITS
 
 _FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 3, 20
-_LOGGED_CALL = re.compile(r"^I! CuDNN .* function (\w+)\(\) called:\s*(?:\ni! .*)*", re.M)
+_LOGGED_CALL = re.compile(r"^I! CuDNN .* function (\w+)\(\) called:\s*(?:\ni! .*)+", re.M)
 _FRAME = re.compile(r"^(?:#\d+ .*|(?:Thread|Program) .*received signal .*)", re.M)
 _LOG_END = 2**22
 

@@ -13,6 +13,7 @@ from repro.analysis.rates import exposure
 from repro.cases.matrix import load_matrix, shipped_models
 from repro.export.bug_report import Evidence, Scrubber, bug_report
 from repro.export.script import script
+from repro.export.trial import last_logged_call
 from repro.kinds import kind_of
 from repro.worker import protocol
 from tests.support.jobs import case
@@ -142,10 +143,20 @@ def test_the_bug_report_has_the_facts_and_no_names(project):
 
 def test_no_secret_reaches_the_report_and_common_logins_stay_words(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "inherited-value")
+    monkeypatch.setenv("PWD", "/opt/job")
     monkeypatch.setattr(getpass, "getuser", lambda: "nvidia")
     env = {"DB_PATH": "postgres://me:typed-value@db/x", "PYTHONPATH": "/home/first-user/lib"}
     model = case(**TINY, env=env)
-    crash = attempt(model.id, tail="inherited-value on NVIDIA A100", **CRASH)
+    crash = attempt(model.id, tail="inherited-value on NVIDIA A100 in /opt/job", **CRASH)
     report = bug_report(Evidence(model, [crash], exposure([crash]), model, script(model)))
-    assert "hidden on NVIDIA A100" in report
+    assert "hidden on NVIDIA A100 in /opt/job" in report
     assert not any(text in report for text in ("typed-value", "first-user"))
+
+
+def test_the_logged_call_is_the_last_that_computes_with_its_arguments():
+    def call(name, size):
+        return f"I! CuDNN (v9 1) function {name}() called:\ni!     hiddenSize: val={size};"
+
+    calls = [call("cudnnRNNForward", 1), call("cudnnRNNBackwardData_v8", 2)]
+    log = "\n\n".join([*calls, call("cudnnSetRNNDescriptor_v8", 3), call("cudnnDestroy", 4)])
+    assert last_logged_call(log) == calls[1]

@@ -60,6 +60,8 @@ def test_a_shrunk_case_exports_as_a_script_that_fails_the_same_way(card, framewo
 @pytest.mark.parametrize("part", ["basics", "faults"])
 def test_the_gpu_check_passes(card, part):
     command = [sys.executable, ROOT / "scripts/gpu_check.py", "--small", f"--part={part}"]
+    if part == "basics":  # whose cases test_passes.py has for TensorFlow
+        command.append("--framework=torch")
     done = subprocess.run(
         [*command, *card.python_options],
         cwd=card.folder,

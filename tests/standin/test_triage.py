@@ -34,7 +34,7 @@ def test_only_in_cudnn(card):
     assert result["workaround"]["lines"] == ["torch.backends.cudnn.enabled = False"]
     assert "in 3 of 3 attempts" in card.repro("export", "--run=results")
     report = (card.folder / "export/bug-report.md").read_text()
-    for part in ["CUDA_LAUNCH_BLOCKING=1`:", "function cudnn", "cudnn = false", "cuDNN version"]:
+    for part in ["CUDA_LAUNCH_BLOCKING=1`:", "hiddenSize", "cudnn = false", "cuDNN version"]:
         assert part in report
 
 
