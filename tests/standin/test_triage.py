@@ -48,14 +48,14 @@ def test_only_above_a_batch_size(card):
 
 @on_request
 def test_only_on_one_card(card):
-    failing(card, STANDIN_FAULT="launch:1:719")
+    failing(card, STANDIN_FAULT="exit:1:segv")
     card.env["STANDIN_ONLY"] = card.attempts()[0]["stack"]["gpu_uuid"]
     assert triage(card)[:2] == ({"card", "tier"}, "card")
 
 
 @on_request
 def test_only_in_one_framework(card):
-    failing(card, STANDIN_FAULT="launch:1:719", STANDIN_ONLY="standin-torch")
+    failing(card, STANDIN_FAULT="exit:1:segv", STANDIN_ONLY="standin-torch")
     assert triage(card)[:2] == ({"framework", "tier"}, "framework")
 
 
