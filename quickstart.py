@@ -10,21 +10,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-HAS_DRIVER = "from repro.gpu.devices import machine; exit(not machine().has_driver)"
 
 
 def python(*arguments: str) -> int:
     return subprocess.run([str(PYTHON), *arguments], cwd=ROOT).returncode
 
 
-def set_up(*arguments: str) -> None:
-    print("setting up:", *arguments, flush=True)
-    if python("-m", *arguments):
-        sys.exit("setting up failed: see the output above")
-
-
 def install(extras: str) -> None:
-    set_up("pip", "install", "--quiet", "--editable", f".[{extras}]")
+    print(f"installing .[{extras}] in .venv", flush=True)
+    if python("-m", "pip", "install", "--quiet", "--editable", f".[{extras}]"):
+        sys.exit("setting up failed: see the output above")
 
 
 def main(arguments: list[str]) -> int:
@@ -36,11 +31,9 @@ def main(arguments: list[str]) -> int:
         install("dev,tensorflow,torch")
         return python("-m", "pytest", "-n", "2", *arguments[1:])
     install("dev")
-    if python("-c", HAS_DRIVER) == 0:
-        set_up("tox", "run", "-e", "tensorflow,torch")
-    else:
-        print("No NVIDIA driver was found, so this runs the CPU tier. No GPU will be tested.")
-        install("tensorflow,torch")
+    # With 1, one framework may still be there, and the run says what is wrong with the other.
+    if python("-m", "repro", "setup") not in (0, 1):
+        sys.exit("setting up failed: see the output above")
     return python("-m", "repro", "run", *arguments)
 
 

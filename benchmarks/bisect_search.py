@@ -1,8 +1,8 @@
 """Simulated searches over 32 versions: `python -m benchmarks.bisect_search [SEARCHES]`.
 
 The first bad version is uniform. The base chance of failure is log-uniform over the given range,
-times 0.3 to 1 for each bad version. Cost = 10 x switches + attempts, and a round always makes
-all of its attempts.
+times 0.3 to 1 for each bad version. Cost = 10 x switches + attempts, and a round stops at its
+first failure.
 """
 
 import sys
@@ -10,7 +10,7 @@ from collections import Counter
 
 import numpy as np
 
-from repro.search.belief import Tally, believe, best_answer, choose
+from repro.search.belief import Tally, believe, best_answer, choose, is_settled
 
 VERSIONS, SWITCH_COST, CONFIDENCE = 32, 10, 0.95
 
@@ -20,13 +20,15 @@ def search(random, low, high):
     base = np.exp(random.uniform(np.log(low), np.log(high)))
     rates = base * random.uniform(0.3, 1, VERSIONS) * (np.arange(VERSIONS) >= first_bad)
     tallies, current, totals = [Tally()] * VERSIONS, None, Counter()
-    while (answer := best_answer(belief := believe(tallies))).confidence < CONFIDENCE:
-        version, attempts = choose(belief, current, SWITCH_COST)
-        failed = random.binomial(attempts, rates[version])
+    while not is_settled(belief := believe(tallies), CONFIDENCE):
+        version, attempts = choose(belief, current, SWITCH_COST, CONFIDENCE)
+        first_failure = random.geometric(rates[version]) if rates[version] else np.inf
+        attempts, failed = min(attempts, first_failure), first_failure <= attempts
         before = tallies[version]
         tallies[version] = Tally(before.passed + attempts - failed, before.failed + failed)
         switched, current = version != current, version
         totals.update(switches=switched, cost=SWITCH_COST * switched + attempts, rounds=1)
+    answer = best_answer(belief)
     totals.update(right=answer.low == first_bad, claimed=answer.confidence)
     return totals
 

@@ -18,6 +18,16 @@ class InputError(ReproError):
     exit_code = 4
 
 
+class InstallError(InputError):
+    """A package could not be had just now, as with no network or a full disk."""
+
+
+class UnavailableError(InstallError):
+    """That release does not exist, or cannot be installed or loaded here."""
+
+    MARK = "unavailable: "  # by which a search knows it in a run's output
+
+
 class InterruptedRunError(ReproError):
     exit_code = 2
 

@@ -12,6 +12,7 @@ from repro.wording import inert
 from repro.worker.protocol import Call, Proof, Stopped
 
 JOURNAL_VERSION = 1
+ANOTHER_COPY = "another copy"  # loaded instead of the release that was asked for
 
 # Why an attempt that did not pass leaves the run green.
 Excuse = Literal["expected", "baseline", "unsupported", "not-installed", "too-big"]
@@ -32,6 +33,7 @@ class Stack(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     cublas: str | None = None
     interpreter: str | None = None  # or a command's program
     variables: tuple[str, ...] | None = None  # those that change behaviour, as NAME=VALUE
+    replaced: str | None = None  # by --with or a matrix's `with`: pins, with spaces between
 
     @property
     def anywhere(self) -> Self:
@@ -40,7 +42,7 @@ class Stack(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     def __str__(self) -> str:
         labels = {"driver": "driver ", "cuda": "CUDA ", "cudnn": "cuDNN "}
-        labels |= {"keras": "Keras ", "python": "Python ", "cublas": "cuBLAS "}
+        labels |= {"keras": "Keras ", "python": "Python ", "cublas": "cuBLAS ", "replaced": "with "}
         fields = msgspec.structs.asdict(replace(self.anywhere, interpreter=None, variables=None))
         parts = [labels.get(key, "") + value for key, value in fields.items() if value]
         settings = [each for each in self.variables or () if not each.startswith("LD_")]
@@ -123,6 +125,7 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     watched: Watched | None = None
     calls: list[Call] = []  # each distinct one
     last_call: Call | None = None
+    loaded: dict[str, str] = {}  # of each replaced package, the version that really was
 
     def __post_init__(self) -> None:
         # Journals from before `cut_short` gave a pass a reason in that case alone.
@@ -161,6 +164,7 @@ class Opened(msgspec.Struct, frozen=True, kw_only=True, tag="opened"):
     matrix: str
     digest: str  # of the cases, before sharding
     repeat: int = 1
+    until_failure: bool = False  # a case is not repeated once it has failed
     budget: float | None = None
     shard: tuple[int, int] | None = None
     label: str | None = None

@@ -49,3 +49,11 @@ def gpus(project, driver):
     (state / "kernel.log").touch()
     project.env |= standin.variables(driver, state)
     return state
+
+
+@pytest.fixture
+def index(project):
+    """The only package index that the project knows."""
+    from tests.support.index import Index
+
+    return Index(project)

@@ -72,6 +72,7 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     job: Training | Command
     limits: Limits
     env: dict[str, str] = {}
+    pins: tuple[str, ...] = ()  # the matrix key `with`
     expect: Signature | None = None
     reported: bool = False  # a shipped model at the shape in its report
     unsupported: str | None = None  # why this framework or tier cannot run it
@@ -85,6 +86,11 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def framework(self) -> Framework | None:
         return self.training.framework if self.training else None
+
+    @property
+    def runs_on(self) -> str:
+        """The heading of its column in a report."""
+        return " ".join([self.framework or "command", *(["with"] if self.pins else []), *self.pins])
 
     @property
     def steps(self) -> int | None:
@@ -103,7 +109,7 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def fingerprint(self) -> str:
         """Equal for cases that do the same work, wherever the matrix file lies."""
-        return digest([self.job.work, hidden(self.env)])
+        return digest([self.job.work, hidden(self.env), *self.pins])
 
 
 def digest(value: object) -> str:

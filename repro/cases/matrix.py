@@ -162,7 +162,7 @@ def _case(values: Entry, own: dict[str, Model], folder: Path, tier: Tier) -> Cas
             raise InputError('command: expected a list such as ["python", "train.py"]')
         return command_case(convert(values, CommandSettings), folder, tier)
     if "model" not in values:
-        keys = {*CommandSettings.__struct_fields__, *ModelEntry.__struct_fields__}
+        keys = {*CommandSettings.__struct_encode_fields__, *ModelEntry.__struct_encode_fields__}
         if unknown := values.keys() - keys:
             raise InputError(f"unknown key {min(unknown)!r}; {suggest(min(unknown), keys)}")
         raise InputError("missing key `model` or `command`")

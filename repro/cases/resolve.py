@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from repro.cases.axes import AXES
 from repro.cases.case import Case, Command, Limits, Training
 from repro.cases.model import Model
+from repro.cases.pins import parse_pins
 from repro.cases.settings import CommandSettings, ModelSettings, Settings
 from repro.cases.support import no_cudnn_path
 from repro.cases.vary import USUAL_PRECISION, case_id, vary
@@ -89,9 +90,8 @@ def _case(
     if "CUDA_VISIBLE_DEVICES" in settings.env:
         raise InputError("env: the lease sets CUDA_VISIBLE_DEVICES; set it for the run instead")
     env = {key: str(value) for key, value in settings.env.items()}
-    case = Case(
-        id="", name=name, tier=tier, job=job, limits=limits, env=env, expect=settings.expect
-    )
+    case = Case(id="", name=name, tier=tier, job=job, limits=limits, env=env)
+    case = replace(case, pins=parse_pins([settings.pins]), expect=settings.expect)
     return replace(case, id=case_id(case))
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, cast
 
-from msgspec import Meta, defstruct
+from msgspec import Meta, defstruct, field
 
 from repro.cases.axes import AXES
 from repro.cases.model import Count, Table
@@ -21,6 +21,7 @@ class Settings(Table, frozen=True):
     source: str = ""
     steps: Count | None = None
     env: dict[Variable, Text | int] = {}
+    pins: Text = field(default="", name="with")
     timeout: Seconds | None = None
     startup_timeout: Seconds = 300
     stall_timeout: Seconds | None = None
@@ -66,4 +67,5 @@ NOT_AXES = frozenset([*CommandSettings.__struct_fields__, *ModelSettings.__struc
     "model",
     "steps",
     "env",
+    "pins",
 }

@@ -65,8 +65,8 @@ def _words(kind: type, keys: list[str]) -> Iterator[str]:
                 yield str(node.tag)
             for field in node.fields:
                 if not keys:
-                    yield field.name
-                elif field.name == keys[0]:
+                    yield field.encode_name
+                elif field.encode_name == keys[0]:
                     yield from walk(field.type, keys[1:])
 
     return walk(inspect.type_info(kind), keys)

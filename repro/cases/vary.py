@@ -18,11 +18,11 @@ USUAL_PRECISION: dict[Tier, Precision] = {"gpu": "tf32", "cpu": "float32"}
 
 
 def vary(case: Case, **changes: Any) -> Case:
-    """Change keys of AXES, or any case's `name`, `tier` or `env`.
+    """Change keys of AXES, or any case's `name`, `tier`, `env` or `pins`.
 
     The result expects no failure and is no reported shape. It may be `unsupported`.
     """
-    own = {key: changes.pop(key) for key in ("name", "tier", "env") if key in changes}
+    own = {key: changes.pop(key) for key in ("name", "tier", "env", "pins") if key in changes}
     varied = replace(case, **own, expect=None, reported=False)
     if case.training:
         job, given = _varied(case.training, case, varied.tier, changes)
@@ -55,9 +55,10 @@ def _varied(
 
 
 def case_id(case: Case) -> str:
-    """The name, the shape, the other axes where they are set, the variables and the tier."""
+    """The name, the shape, the other axes where they are set, the pins, the variables, the tier."""
     shown = [axis for axis in AXES.values() if axis.shown == "always" or axis.key in case.given]
     parts = [axis.label(case.training) for axis in shown] if case.training else []
+    parts += [pin.replace("==", ".") for pin in case.pins]
     return "-".join([case.name, *filter(None, parts), *_variables(hidden(case.env)), case.tier])
 
 

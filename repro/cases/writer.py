@@ -50,6 +50,7 @@ def _keys(case: Case) -> Table:
         "stall_timeout": limits.stall,
         "check_timeout": limits.check,
         "env": hidden(case.env),
+        "with": " ".join(case.pins),
         "expect": case.expect and _table(case.expect),
     }
 

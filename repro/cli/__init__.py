@@ -6,6 +6,7 @@ import typer
 
 from repro.cli import (
     bisect,
+    cache,
     compare,
     doctor,
     explain,
@@ -13,6 +14,7 @@ from repro.cli import (
     prune,
     report,
     run,
+    setup,
     shrink,
     triage,
     watch,
@@ -25,6 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(setup.setup)
 app.command()(run.run)
 app.command(context_settings={"allow_interspersed_args": False})(watch.watch)
 app.command()(report.report)
@@ -36,6 +39,7 @@ app.command()(triage.triage)
 app.command()(shrink.shrink)
 app.command()(export.export)
 app.command()(prune.prune)
+app.command()(cache.cache)
 
 
 def main() -> None:

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from repro.cli.common import Json, Pythons, print_json
+from repro.cli.common import Json, Pythons, print_json, say
 from repro.errors import InputError
+from repro.wording import command_line
 
 if TYPE_CHECKING:
     from repro.search.bisect import Bisect, Entry
 
-app = typer.Typer(help="Find the first bad version in a list.", rich_markup_mode=None)
+app = typer.Typer(
+    help="Find the first bad driver, cuDNN or framework release.", rich_markup_mode=None
+)
 State = Annotated[Path, typer.Option(metavar="DIR", help="Where the search is kept.")]
 Count = Annotated[int, typer.Option(min=0, max=10**9, metavar="N")]
 DEFAULT = Path("bisect")
@@ -22,7 +25,14 @@ DEFAULT = Path("bisect")
 
 @app.command()
 def start(
-    versions_file: Annotated[Path, typer.Argument(help="One a line: good first, bad last.")],
+    versions_file: Annotated[
+        Path | None, typer.Argument(help="One a line: good first, bad last.")
+    ] = None,
+    package: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Instead of a file: search its releases.")
+    ] = None,
+    good: Annotated[str | None, typer.Option(metavar="V", help="A release that passes.")] = None,
+    bad: Annotated[str | None, typer.Option(metavar="V", help="A release that fails.")] = None,
     state: State = DEFAULT,
     find: Annotated[
         Literal["bad", "fix"], typer.Option(help="For a fix, bad comes first.")
@@ -31,13 +41,19 @@ def start(
     switch_cost: Annotated[float, typer.Option(help="Of a change of version, in attempts.")] = 10,
     like: Annotated[Path | None, typer.Option(metavar="RUN", help="Chase its failure.")] = None,
     cause: Annotated[str | None, typer.Option(help="Chase any failure with this cause.")] = None,
+    history: Annotated[
+        Path | None, typer.Option(exists=True, metavar="DIR", help="Count these stored runs.")
+    ] = None,
+    python: Pythons = None,
     as_json: Json = False,
 ) -> None:
-    """Start a search."""
+    """Start a search. With --good newer than --bad, it looks for the release with the fix."""
     from repro.cases.validation import convert
     from repro.search.bisect import STATE_FILE, Bisect, commonest_failure
+    from repro.search.stored import count_stored
     from repro.search.versions import read_versions
-    from repro.store.finding import load_latest
+    from repro.store.finding import find_runs, load_latest
+    from repro.store.run import load_run
     from repro.vocabulary import Signature
 
     if not (0.5 < confidence < 1 and 0 <= switch_cost < 1e9):
@@ -49,8 +65,18 @@ def start(
     if (state / STATE_FILE).exists():
         raise InputError(f"{state}: holds a search already; give another --state, or delete it")
     chased = convert({"cause": cause.lower()}, Signature) if cause else None
+    if versions_file and not (package or good or bad):
+        versions = read_versions(versions_file)
+    elif package and good and bad and not versions_file:
+        package, versions, is_fix = _releases(package, good, bad, python or [])
+        if find == "fix" and not is_fix:
+            raise InputError("--find fix: then --good must be the newer release; swap the two")
+        find = "fix" if is_fix else "bad"
+    else:
+        raise InputError("give a file of versions, or all of --package, --good and --bad")
     search = Bisect(
-        versions=read_versions(versions_file),
+        versions=versions,
+        package=package,
         find=find,
         confidence=confidence,
         switch_cost=switch_cost,
@@ -62,9 +88,33 @@ def start(
         if not search.chased:
             raise InputError(f"{like} has no failure to chase")
         search.like_cases = {a.case for a in attempts if a.signature == search.chased}
+    if history:
+        used = count_stored(search, [load_run(folders) for folders in find_runs(history)])
+        say(f"stored attempts that count: {used:,}")
     state.mkdir(parents=True, exist_ok=True)
     search.save(state)
     next_step(state, as_json)
+    if package:
+        say(f"to search unattended: {command_line(['repro', 'bisect', 'run', f'--state={state}'])}")
+
+
+def _releases(package: str, good: str, bad: str, choices: list[str]) -> tuple[str, list[str], bool]:
+    """Its usual name, its releases, and whether the good end is the newer."""
+    from repro.cases.pins import by_name, parse_pins
+    from repro.search.versions import list_releases
+    from repro.stacks.environment import Environments, parse_framework, parse_pythons
+    from repro.stacks.overlay import framework_of
+
+    ((name, good),), ((_, bad),) = (
+        by_name(parse_pins([f"{package}=={end}".replace(" ", "_")])).items() for end in (good, bad)
+    )
+    pythons, own = parse_pythons(choices), framework_of(name)
+    python = next(iter(pythons.values()), sys.executable)
+    if own:
+        python = Environments(pythons).named(parse_framework(own)).interpreter
+    versions, is_fix = list_releases(name, good, bad, python)
+    say(f"{len(versions)} releases of {name}: {', '.join(versions)}")
+    return name, versions, is_fix
 
 
 @app.command("next")
@@ -130,8 +180,9 @@ def status(state: State = DEFAULT, as_json: Json = False) -> None:
 @app.command(context_settings={"ignore_unknown_options": True})
 def run(
     switch: Annotated[
-        str, typer.Option(metavar="COMMAND", help="Installs the version that is appended to it.")
-    ],
+        str | None,
+        typer.Option(metavar="COMMAND", help="Installs the version that is appended to it."),
+    ] = None,
     options: Annotated[list[str] | None, typer.Argument(help="For `repro run`: the cases.")] = None,
     component: Annotated[
         Literal["driver", "cudnn", "tensorflow", "torch"], typer.Option(help="What is switched.")
@@ -144,28 +195,35 @@ def run(
     """Search unattended. Run it again after each reboot."""
     import shlex
 
-    from repro.search.unattended import Unattended, loaded_versions
+    from repro.search.switching import CommandSwitch, PackageSwitch, Switch, loaded_versions
+    from repro.search.unattended import Unattended
     from repro.stacks.environment import Environments, parse_framework, parse_pythons
+    from repro.stacks.overlay import is_cudnn
 
     try:
-        command = shlex.split(switch, posix=sys.platform != "win32")
+        command = shlex.split(switch or "", posix=sys.platform != "win32")
     except ValueError as error:
         raise InputError(f"--switch: {error}") from None
-    if not command:
-        raise InputError("--switch: give a command")
     pythons, only = parse_pythons(python or []), framework and parse_framework(framework)
     passed_on = [f"--python={name}={path}" for name, path in pythons.items()]
     passed_on += [f"--framework={only}"] if only else []
-    # With no driver loaded, the default would be to test the CPU and call the driver good.
-    passed_on += ["-m", "gpu"] if component in ("driver", "cudnn") else []
     with _changing(state) as search:
-        Unattended(
-            folder=state.absolute(),
-            switch=command,
-            loaded=lambda: loaded_versions(component, Environments(pythons), only or None),
-            run_options=[*passed_on, *(options or [])],
-            say=lambda message: print(message, file=sys.stderr, flush=True),
-        ).search(search)
+        how: Switch
+        if command:
+            how = CommandSwitch(
+                state.absolute(),
+                command,
+                lambda: loaded_versions(component, Environments(pythons), only or None),
+                say,
+            )
+            needs_gpu = component in ("driver", "cudnn")
+        elif search.package:
+            how, needs_gpu = PackageSwitch(search.package), is_cudnn(search.package)
+        else:
+            raise InputError("--switch: give a command, or start the search with --package")
+        # With no driver loaded, the default would be to test the CPU and call the version good.
+        passed_on += ["-m", "gpu"] if needs_gpu else []
+        Unattended(state.absolute(), how, [*passed_on, *(options or [])], say).search(search)
     next_step(state, as_json)
 
 

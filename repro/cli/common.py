@@ -13,6 +13,14 @@ Pythons = Annotated[
     list[str] | None,
     typer.Option("--python", metavar="FRAMEWORK=PATH", help="The interpreter for a framework."),
 ]
+Pins = Annotated[
+    list[str] | None,
+    typer.Option("--with", metavar="PACKAGE==VERSION", help="Replace this package in the stack."),
+]
+Frameworks = Annotated[
+    list[str] | None,
+    typer.Option("--framework", metavar="NAME", help="tensorflow or torch. Default: both."),
+]
 CaseId = Annotated[
     str | None,
     typer.Argument(metavar="CASE", help="Its id. Not needed if one case of --run fails."),

@@ -2,21 +2,21 @@
 
 import typer
 
-from repro.cli.common import Json, Pythons, print_json
+from repro.cli.common import Frameworks, Json, Pythons, print_json
 
 
-def doctor(python: Pythons = None, as_json: Json = False) -> None:
+def doctor(framework: Frameworks = None, python: Pythons = None, as_json: Json = False) -> None:
     """Check the driver and each framework's install. Exits 1 on a fault."""
     from repro.gpu.devices import machine
     from repro.stacks.doctor import describe, examine, examine_machine
-    from repro.stacks.environment import Environments, parse_pythons
+    from repro.stacks.environment import Environments, parse_frameworks, parse_pythons
     from repro.stacks.install import survey
-    from repro.vocabulary import FRAMEWORKS
     from repro.wording import labelled
 
     pythons = parse_pythons(python or [])
-    installs = {name: survey(Environments(pythons).named(name), deep=True) for name in FRAMEWORKS}
-    for name in pythons:
+    names = parse_frameworks(framework or [])
+    installs = {name: survey(Environments(pythons).named(name), deep=True) for name in names}
+    for name in names if framework else pythons:
         installs[name].require()
     findings = list(examine_machine(machine()))
     findings += [finding for each in installs.values() for finding in examine(each, machine())]
@@ -31,7 +31,7 @@ def doctor(python: Pythons = None, as_json: Json = False) -> None:
             print(f"\n{name}\n{labelled(rows.items())}")
         print("", *findings, sep="\n")
         if not any(each.facts.installed for each in installs.values()):
-            print("No framework is installed, so none was checked. Try --python FRAMEWORK=PATH.")
+            print("No framework is installed, so none was checked. Next: repro setup")
         elif not faults:
             print("No fault found.")
     raise typer.Exit(int(faults))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from repro.cli.common import CaseId, FromRun, Json, Matrix, Pythons, print_json, say
+from repro.cli.common import CaseId, FromRun, Json, Matrix, Pins, Pythons, print_json, say
 
 State = Annotated[Path, typer.Option(metavar="DIR", help="Run again to resume.")]
 DEFAULT = Path("shrink")
@@ -19,6 +19,7 @@ def shrink(
     state: State = DEFAULT,
     budget: Annotated[str, typer.Option(metavar="TIME", help="Such as 20m or 8h.")] = "1h",
     python: Pythons = None,
+    pins: Pins = None,
     as_json: Json = False,
 ) -> None:
     """Make a failing case as small as it can be. Exits 1 if it does not fail."""
@@ -28,7 +29,11 @@ def shrink(
     from repro.wording import command_line, counted, parse_duration
 
     selected = select(case_id, run, matrix)
-    case, chased, settings = selected.model_case(), selected.chased, selected.settings(python or [])
+    case, chased, settings = (
+        selected.model_case(),
+        selected.chased,
+        selected.settings(python or [], pins or []),
+    )
     result = shrink_case(
         case,
         chased,
@@ -49,10 +54,7 @@ def shrink(
             sep="\n",
         )
         rerun = ["repro", "run", "-m", case.tier, f"--matrix={result.matrix}"]
-        print(
-            "run it:",
-            command_line(rerun + [f"--python={k}={v}" for k, v in settings.pythons.items()]),
-        )
+        print("run it:", command_line(rerun + settings.options))
     else:
         print(f"{case.id} did not fail in {counted(result.attempts, 'attempt')}")
     if selected.is_watched and (result.reproduced or result.finished):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from repro.cli.common import Json, Pythons, print_json, say
+from repro.cli.common import Json, Pins, Pythons, print_json, say
 from repro.errors import InterruptedRunError, NothingToRunError
 
 
@@ -17,6 +17,7 @@ def triage(
     ] = None,
     budget: Annotated[str, typer.Option(metavar="TIME", help="Run again to go on.")] = "1h",
     python: Pythons = None,
+    pins: Pins = None,
     as_json: Json = False,
 ) -> None:
     """Find which change stops a failure, and whose fault it is. Exits 1 if it does not fail."""
@@ -27,7 +28,7 @@ def triage(
 
     seconds, selected = parse_duration(budget), select(case_id, run, None, first=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    result = triage_case(selected, selected.settings(python or []), seconds, say)
+    result = triage_case(selected, selected.settings(python or [], pins or []), seconds, say)
     if as_json:
         print_json(result)
     else:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from repro.cli.common import Pins
 from repro.errors import InputError, InterruptedRunError
 from repro.wording import command_line, parse_duration
 
@@ -35,9 +36,11 @@ def watch(
     stall_timeout: Annotated[
         str | None, typer.Option(metavar="TIME", help="With no call, step or output, it has hung.")
     ] = None,
+    pins: Pins = None,
 ) -> None:
     """Run your own program, and record its recurrent calls. Exits 1 unless it passes."""
     from repro.analysis.verdict import verdict
+    from repro.cases.pins import parse_pins
     from repro.cases.resolve import command_case
     from repro.cases.settings import CommandSettings
     from repro.gpu.devices import machine
@@ -64,7 +67,8 @@ def watch(
     )
     case = command_case(settings, Path.cwd(), tier or ("gpu" if machine().has_driver else "cpu"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    run, interrupted = open_run(results, "watch", case, RunnerSettings(), repeat), False
+    how = RunnerSettings(pins=parse_pins(pins or []))
+    run, interrupted = open_run(results, "watch", case, how, repeat), False
     run.echo = echo = Echo(sys.stdout.buffer)
     try:
         with run:
@@ -77,7 +81,7 @@ def watch(
     stored, result = run.stored, verdict(run.stored)
     print(text.watched(stored, result))
     if write_matrix:
-        _write_matrix(write_matrix, stored)
+        _write_matrix(write_matrix, stored, how.options)
     if any(attempt.failed for attempt in stored.attempts):
         where = command_line(["--run", str(results)])
         print(f"next: repro triage {where}")
@@ -95,7 +99,7 @@ def _name(command: list[str]) -> str:
     return re.sub(r"[^\w.-]+", "-", name)[:60].strip("-") or "program"
 
 
-def _write_matrix(path: Path, run: "Run") -> None:
+def _write_matrix(path: Path, run: "Run", options: list[str]) -> None:
     from repro.search.rebuild import assumptions, matrix_of
 
     (case,) = run.cases.values()
@@ -107,7 +111,7 @@ def _write_matrix(path: Path, run: "Run") -> None:
     fatal = [each.last_call for each in run.attempts if each.failed and each.last_call][:1]
     for line in assumptions(fatal or [call for each in run.attempts for call in each.calls]):
         print(f"in {path}, {line}")
-    rerun = ["repro", "run", "-m", case.tier, f"--matrix={path}"]
+    rerun = ["repro", "run", "-m", case.tier, f"--matrix={path}", *options]
     used = {each.watched for each in run.attempts if each.watched and each.watched.framework}
     rerun += {f"--python={each.framework}={each.interpreter}" for each in used}
     print(f"wrote {path}; run it: {command_line(rerun)}")

@@ -18,7 +18,6 @@ from repro.records import Attempt
 from repro.runner.replay import OutOfTimeError, Replay
 from repro.runner.run import open_run
 from repro.runner.settings import RunnerSettings
-from repro.stacks.environment import Environments
 from repro.worker.frameworks import TRAITS
 
 _FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 3, 20
@@ -65,7 +64,7 @@ def try_script(
     say: Callable[[str], None],
 ) -> ScriptTrial:
     assert model.framework
-    trial, python = ScriptTrial(), Environments(settings.pythons).named(model.framework).interpreter
+    trial, python = ScriptTrial(), settings.environments.python(model)
     case = script_case(model, python, script)
     try:
         with open_run(script.parent / "runs", "export", case, settings) as run:

@@ -31,6 +31,7 @@ class Told:
     finished: bool = False
     watched: Watched | None = None
     calls: list[Call] = field(default_factory=list)
+    loaded: dict[str, list[str]] | None = None  # files of replaced packages, if it could tell
 
 
 class Progress:

@@ -15,7 +15,7 @@ from repro.judge import samples
 from repro.judge.observed import CutOff, Exited, Lost, Observed, TimedOut
 from repro.kinds import kind_of
 from repro.kinds.kind import Ruling
-from repro.records import Attempt, Excuse, GpuReadings
+from repro.records import ANOTHER_COPY, Attempt, Excuse, GpuReadings
 from repro.vocabulary import Cause, Signature
 from repro.wording import duration
 from repro.worker.protocol import Call
@@ -82,6 +82,8 @@ def _held_against(case: Case, observed: Observed) -> Ruling | None:
         fatal |= {"native-crash"}  # of a child, since it is still there itself
     if lines_showing(fatal, observed.own_output):
         return Ruling("error", f"it printed a fatal error, {then}", causes=fatal)
+    if observed.wrong_release and isinstance(end, Exited) and not observed.told.stopped:
+        return Ruling("fallback", observed.wrong_release)
     return None
 
 
@@ -150,7 +152,7 @@ def _excuse(
 ) -> Excuse | None:
     if not attempt.ran:  # a worker may find that its release lacks what the case needs
         return "unsupported" if isinstance(observed.end, Exited) else None
-    if not attempt.failed or attempt.outcome == "lost":
+    if not attempt.failed or attempt.outcome == "lost" or ANOTHER_COPY in attempt.loaded.values():
         return None
     if isinstance(observed.end, Exited) and never_started(observed.end.code, observed.output):
         return None  # nothing was tested

@@ -46,6 +46,7 @@ class Observed:
     gpu: GpuReadings | None = None
     survived: bool = False  # part of it outlived SIGKILL
     may_stop_early: bool = False  # it was given a share of a time budget
+    wrong_release: str | None = None  # why what loaded is not what --with asked for
 
     @property
     def own_output(self) -> bytes:

@@ -9,9 +9,11 @@ from functools import reduce
 import regex
 
 from repro.cases.case import Case, Command
+from repro.cases.pins import by_name
 from repro.isolation.progress import Progress, Told
 from repro.kinds.kind import Program, Ruling, shortfall
 from repro.records import Attempt
+from repro.worker.protocol import Loaded
 
 _LONGEST_OPEN_LINE = 2**16
 _PATIENCE = 0.05  # seconds for one line
@@ -43,6 +45,8 @@ class CommandKind:
         return 0
 
     def doubt_about(self, passed: Attempt) -> str | None:
+        if unused := by_name((passed.stack.replaced or "").split()).keys() - passed.loaded.keys():
+            return f"{min(unused)} WAS NEVER IMPORTED, so its release was not tested"
         silent = self.job.progress is not None and not passed.steps
         return "passed, but the progress pattern counted no step" if silent else None
 
@@ -74,12 +78,20 @@ class CommandProgress(Progress):
     """Steps from the output, by a pattern. Without one, any output is progress."""
 
     def __init__(self, pattern: str | None, event_types: Iterable[type] = ()) -> None:
-        super().__init__(event_types)
+        super().__init__([Loaded, *event_types])
         self._pattern = regex.compile(pattern, regex.MULTILINE) if pattern else None
         self._counter, self._open_line = _Counter(), b""
         self._latest: int | None = None
         if not pattern:
             self.told.phase = "training"
+
+    def take_event(self, event: object) -> None:
+        if isinstance(event, Loaded):
+            before = self.told.loaded or {}
+            more = {
+                name: sorted({*before.get(name, []), *new}) for name, new in event.files.items()
+            }
+            self.told.loaded = before | more
 
     def take_output(self, data: bytes) -> None:
         self.output.add(data)

@@ -53,6 +53,7 @@ class WatchedProgress(CommandProgress):
         self.told.phase, self.told.watched = "startup", Watched()
 
     def take_event(self, event: object) -> None:
+        super().take_event(event)
         told, watched = self.told, self.told.watched
         assert watched
         match event:

@@ -27,9 +27,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="FRAMEWORK=PATH",
         help="the interpreter for a framework",
     )
+    add(
+        "--with",
+        dest="pins",
+        action="append",
+        default=[],
+        metavar="PACKAGE==VERSION",
+        help="the same stack, with this package replaced",
+    )
     add("--results", default="results", metavar="DIR", help="holds one folder a run")
     add("--isolation", choices=["fork", "spawn"], help="default: fork on Linux, else spawn")
     add("--repeat", type=int, metavar="N", help="attempts a case; one failure fails it")
+    add("--until-failure", action="store_true", help="stop repeating a case once it has failed")
     add("--budget", metavar="TIME", help="time for the run, shared between cases: 20m, 8h")
     add("--resume", action="store_true", help="continue the latest run in --results")
     add("--baseline", metavar="RUN", help="expect the failures of this run")

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from repro.analysis.evidence import known_failures
 from repro.cases.case import digest
 from repro.cases.matrix import find_matrix, load_matrix, pick
+from repro.cases.pins import as_options, by_name, parse_pins
 from repro.errors import InputError
 from repro.records import JOURNAL_VERSION, Opened
 from repro.runner.settings import DEFAULT_ISOLATION, Request, RunnerSettings
@@ -56,6 +57,8 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
         cases = [pick(cases, case_id) for case_id in dict.fromkeys(option.case)]
     if frameworks := [parse_framework(name) for name in option.framework]:
         cases = [case for case in cases if case.framework in (None, *frameworks)]
+    if both := by_name(settings.pins).keys() & by_name(p for c in cases for p in c.pins).keys():
+        raise InputError(f"--with {min(both)}: the matrix replaces that too; keep one of the two")
     if option.no_check:
         cases = [case.without_check() for case in cases]
     own = cases[header.shard[0] - 1 :: header.shard[1]] if header.shard else cases
@@ -63,6 +66,7 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
         header,
         digest=digest([(case.id, case.fingerprint) for case in cases]),
         repeat=option.repeat or 1,
+        until_failure=option.until_failure,
         budget=option.budget and parse_duration(option.budget),
         case_count=len(own),
         left_out=len(offered) - len(cases),
@@ -93,6 +97,7 @@ def _read_settings(config: pytest.Config, matrix: str) -> RunnerSettings:
     rerun = ["repro", "run"] if option.repro_run else ["pytest"]
     rerun.append(f"--matrix={path.stem if path.parent == MATRICES else path.absolute()}")
     rerun += [f"--python={name}={python}" for name, python in pythons.items()]
+    rerun += as_options(pins := parse_pins(option.pins))
     # And all else that changes how an attempt goes.
     if option.isolation:
         rerun.append(f"--isolation={option.isolation}")
@@ -104,6 +109,7 @@ def _read_settings(config: pytest.Config, matrix: str) -> RunnerSettings:
         rerun.append(f"--kernel-log={option.kernel_log}")
     return RunnerSettings(
         pythons=pythons,
+        pins=pins,
         required=[*map(parse_framework, option.framework), *pythons],
         isolation=option.isolation or DEFAULT_ISOLATION,
         core_dumps=option.core_dumps,

@@ -92,7 +92,7 @@ def _grids(run: Run) -> list[dict[str, Any]]:
         case = run.cases[attempts[0].case]
         if job := case.training:
             place = AXES["batch_size"].read(job), AXES["units"].read(job)
-            cells[f"{case.name}, {job.framework}"].setdefault(place, []).append(attempts)
+            cells[f"{case.name}, {case.runs_on}"].setdefault(place, []).append(attempts)
     return [
         {
             "title": title,

@@ -95,7 +95,7 @@ def model_table(run: Run) -> list[list[str]]:
     cells: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
     for attempts in run.by_key().values():
         case = run.cases[attempts[0].case]
-        cells[case.name][case.framework or "command"][status(attempts)] += 1
+        cells[case.name][case.runs_on][status(attempts)] += 1
     columns = sorted({column for row in cells.values() for column in row})
     return [["model", *columns]] + [
         [name]

@@ -13,7 +13,7 @@ from repro.records import Excuse, Finding, Note, Problem, Watched
 from repro.runner.recorder import Recorder
 from repro.runner.settings import RunnerSettings
 from repro.stacks.doctor import examine, examine_machine
-from repro.stacks.environment import Environment, Environments
+from repro.stacks.environment import Environment
 from repro.stacks.stack import Stacks
 from repro.wording import size
 
@@ -30,7 +30,7 @@ class Placement:
 
 class Host:
     def __init__(self, settings: RunnerSettings, recorder: Recorder) -> None:
-        self.stacks = Stacks(Environments(settings.pythons), settings.host)
+        self.stacks = Stacks(settings.environments, settings.host)
         self._settings, self._recorder = settings, recorder
         self._probed: set[str] = set()
         self._examined: set[Environment] | None = None  # None until the machine itself is
@@ -92,11 +92,15 @@ class Host:
     def _refusal(self, case: Case) -> Placement | None:
         if case.unsupported:
             return Placement(refusal=case.unsupported, excuse="unsupported")
+        if unaffected := self.stacks.environments.why_unaffected(case):
+            return Placement(refusal=unaffected, excuse="unsupported")
         demanded = case.reported and self._settings.require_reported
         install = self.stacks.install(case)
         if install and install.absence:
             demanded |= case.framework in self._settings.required
             return Placement(refusal=install.absence, excuse=None if demanded else "not-installed")
+        if install and install.wrong_release:
+            return Placement(refusal=install.wrong_release)
         if case.tier == "cpu":
             return None
         if not (gpus := machine().usable):

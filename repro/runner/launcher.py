@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 from repro.cases.case import Case
 from repro.cases.variables import revealed
@@ -12,8 +13,8 @@ from repro.isolation.process import Process
 from repro.isolation.spawning import spawn
 from repro.kinds.kind import Program, Worker
 from repro.runner.settings import Isolation, RunnerSettings
-from repro.shipped import WORKER
-from repro.stacks.environment import Environments
+from repro.shipped import WATCH_SITE, WORKER
+from repro.worker.protocol import UNWATCHED_VARIABLE
 
 Launch = Callable[[Case, Worker | Program, Gpu | None, Output], tuple[Process, Isolation]]
 
@@ -21,7 +22,7 @@ Launch = Callable[[Case, Worker | Program, Gpu | None, Output], tuple[Process, I
 class Launcher:
     def __init__(self, settings: RunnerSettings, note: Callable[[str], None]) -> None:
         self._settings, self._note = settings, note
-        self._environments = Environments(settings.pythons)
+        self._environments = settings.environments
         self._parents = Parents(settings.core_dumps)
 
     def launch(
@@ -34,7 +35,11 @@ class Launcher:
         env.pop("PYTEST_CURRENT_TEST", None)
         env.update(environment.variables if environment else ())
         env |= revealed(case.env, os.environ) | {"CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else "-1"}
+        if overlay := self._environments.overlay(case):
+            env = overlay.applied(env)
         if isinstance(start, Program):
+            if overlay and not start.site:  # the hook says which files it loads
+                start, env[UNWATCHED_VARIABLE] = replace(start, site=str(WATCH_SITE)), "1"
             if start.site:
                 env["PYTHONPATH"] = os.pathsep.join(
                     filter(None, [start.site, env.get("PYTHONPATH")])

@@ -43,6 +43,9 @@ class Replay:
     ) -> Attempt:
         """One that ran. Cases that differ in `card` or `spawned` must differ in their names."""
         if case.id not in self._recorded:
+            # Half of what is left, so that a slow download leaves time for other attempts.
+            left = max(1.0, (self._deadline - time.monotonic()) / 2)
+            self._run.request.settings.environments.overlay(case, left)
             self._recorded[case.id] = deque(self._evidence(case, chased, card))
         if recorded := self._recorded[case.id]:
             return recorded.popleft()

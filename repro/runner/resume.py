@@ -5,7 +5,6 @@ from pathlib import Path
 from repro.analysis.evidence import on_stacks, same_work, stack_differences
 from repro.errors import InputError
 from repro.runner.settings import Request
-from repro.stacks.environment import Environments
 from repro.stacks.stack import Stacks
 from repro.store.finding import find_runs, void_after
 from repro.store.reader import read_header
@@ -44,7 +43,7 @@ def require_same(run: Run, request: Request) -> None:
             f"--resume: {run.name} ran other cases (matrix {then.matrix}, repeat {then.repeat}); "
             "give the options that it was started with"
         )
-    stacks = Stacks(Environments(request.settings.pythons))
+    stacks = Stacks(request.settings.environments)
     for attempt in (attempt for attempt in run.attempts if attempt.ran):
         # An attempt that never ended has the stack that was known at its start.
         watched = attempt.watched if attempt.stack.framework else None

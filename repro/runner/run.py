@@ -1,6 +1,7 @@
 """The one way to make a run: open, plan, lease, attempt, close."""
 
 import contextlib
+import dataclasses
 import math
 import re
 import secrets
@@ -34,7 +35,6 @@ from repro.runner.launcher import Launcher
 from repro.runner.recorder import Audience, JournalRecorder, Recorder
 from repro.runner.resume import require_same, unfinished_run
 from repro.runner.settings import Request, RunnerSettings
-from repro.stacks.environment import Environments
 from repro.stacks.install import survey
 from repro.store.finding import run_folders
 from repro.store.journal import Journal
@@ -82,6 +82,8 @@ class Runner:
             if not (allowed := allowance(case, deadline - time.monotonic(), attempts)):
                 break
             attempts.append(self.attempt(case, placement, allowed))
+            if header.until_failure and attempts[-1].failed:
+                break
         return attempts
 
     def attempt(self, case: Case, placement: Placement, allowed: Allowance) -> Attempt:
@@ -102,6 +104,11 @@ class Runner:
         started = replace(started, isolation=running.isolation, stack=stack)
         if observed.told.watched:  # only now is it known which install that was
             self._host.examine([case], observed.told.watched)
+        if overlay := self._settings.environments.overlay(case):
+            install = self._host.stacks.install(case)
+            files = install.facts.loaded if install else observed.told.loaded
+            started = replace(started, loaded=overlay.versions(files or {}))
+            observed = dataclasses.replace(observed, wrong_release=overlay.doubt(files))
         attempt = judge(started, case, observed, self._settings.baseline.get(started.key, []))
         if attempt.failed:
             running.end_log(attempt)
@@ -217,7 +224,7 @@ def open_run(
         version=JOURNAL_VERSION, started=time.time(), matrix=name, digest="", repeat=repeat
     )
     try:
-        return OpenRun.create(results, Request(header, settings), [case.tier])
+        return OpenRun.create(results, Request(header, settings, [case]), [case.tier])
     except ReproError as error:
         record_refusal(results, header, str(error), resuming=False)
         raise
@@ -235,6 +242,9 @@ def record_refusal(results: Path, header: Opened, why: str, *, resuming: bool) -
 def _require_stack(request: Request, tiers: Sequence[Tier]) -> None:
     if "gpu" in tiers and not machine().usable:
         raise NothingToRunError(machine().why_no_gpu)
-    environments = Environments(request.settings.pythons)
+    environments = request.settings.environments
     for framework in dict.fromkeys(request.settings.required if tiers else []):
         survey(environments.named(framework), deep=False).require()
+    for case in request.cases if tiers else []:
+        if not case.unsupported:
+            environments.overlay(case)  # so that a failed install gives an error, and no verdict

@@ -6,7 +6,9 @@ from typing import Literal
 import msgspec
 
 from repro.cases.case import Case
+from repro.cases.pins import Pins, as_options
 from repro.records import Attempt, Opened
+from repro.stacks.environment import Environments
 from repro.vocabulary import Framework, Signature
 
 Isolation = Literal["fork", "spawn"]
@@ -15,6 +17,7 @@ DEFAULT_ISOLATION: Isolation = "fork" if sys.platform == "linux" else "spawn"
 
 class RunnerSettings(msgspec.Struct, frozen=True, kw_only=True):
     pythons: dict[Framework, str] = {}
+    pins: Pins = ()
     required: list[Framework] = []  # asked for by name, so their absence is no skip
     isolation: Isolation = DEFAULT_ISOLATION
     core_dumps: bool = False
@@ -24,6 +27,17 @@ class RunnerSettings(msgspec.Struct, frozen=True, kw_only=True):
     rerun: list[str] = []  # the command, short of the case
     host: str | None = None  # how the controller calls this host
     every_host: bool = False
+
+    @property
+    def environments(self) -> Environments:
+        return Environments(self.pythons, self.pins)
+
+    @property
+    def options(self) -> list[str]:
+        """Those that give another command the same environments."""
+        return [f"--python={name}={path}" for name, path in self.pythons.items()] + as_options(
+            self.pins
+        )
 
 
 class Request(msgspec.Struct, frozen=True):

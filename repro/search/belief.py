@@ -2,9 +2,10 @@
 
 Versions before the first bad one never show the failure. Each bad one shows it with a chance
 of its own: an unknown base rate that all share, times an unknown factor. The ends are not
-taken on trust: that the good one fails, or the bad one does not, starts as likely as any version.
+taken on trust: that the good one fails, or the bad one does not, is possible too.
 """
 
+import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,15 +15,21 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-# Down to 0.5%, so that the confidence still holds for a fault that shows once in 100 attempts.
-_BASES = np.geomspace(0.005, 1, 22)
+# Down to 0.8%, so that the confidence still holds for a fault that shows once in 100 attempts.
+_BASES = np.geomspace(0.008, 1, 16)
 _FACTORS = np.linspace(0.33, 0.97, 6)
 _RATES = _BASES[:, None] * _FACTORS
-_HORIZONS = np.unique(np.geomspace(1, 1500, 16).round())
-# Looking one step ahead undervalues staying put. These were tuned in benchmarks/bisect_search.py.
-_SWITCH_WEIGHT = 1.3
-_RATE_WEIGHT = 0.4
-_ROUND = 0.2
+_HORIZONS = np.unique(np.geomspace(1, 1500, 24).round())
+# All of what follows was tuned in benchmarks/bisect_search.py.
+# Rare faults start as less likely, which shortens most searches. To make up for that, a fault
+# that looks rare must be shown with less doubt, and so must the claim that there is none.
+_PRIOR = np.minimum(1, _BASES / 0.1) ** 0.8
+_RARE, _RARE_CAUTION, _NONE_PRIOR = _BASES < 0.05, 0.9, 0.15
+_OPTIMISM = _BASES**0.7  # in choosing the next test only
+_SWITCH_WEIGHT = 2.5  # looking one step ahead undervalues staying put
+_ROUND_WEIGHT = 0.02
+_RATE_WEIGHT = 0.9
+_RIVAL_WEIGHT = 0.9
 
 
 class Tally(NamedTuple):
@@ -63,6 +70,8 @@ def believe(tallies: Sequence[Tally]) -> Belief:
     log_joint[:count] = np.cumsum(if_bad[::-1], axis=0)[::-1]
     first_failure = next((i for i, tally in enumerate(tallies) if tally.failed), count)
     log_joint[first_failure + 1 :] = -np.inf
+    log_joint += np.log(_PRIOR)
+    log_joint[count] += np.log(_NONE_PRIOR)
     joint = np.exp(log_joint - log_joint.max())
     return Belief(tallies, joint / joint.sum(), factors / factors.sum(2, keepdims=True))
 
@@ -79,11 +88,24 @@ def best_answer(belief: Belief) -> Answer:
     return max(answers, key=lambda answer: answer.confidence)
 
 
+def is_settled(belief: Belief, confidence: float) -> bool:
+    rare = float(belief.joint[:-1, _RARE].sum())
+    return 1 - best_answer(belief).confidence <= (1 - confidence) * (1 - _RARE_CAUTION * rare)
+
+
 def choose(
-    belief: Belief, current: int | None, switch_cost: float, only: int | None = None
+    belief: Belief,
+    current: int | None,
+    switch_cost: float,
+    confidence: float,
+    only: int | None = None,
 ) -> tuple[int, int]:
-    """The version that gives most information for its cost, and how many attempts to make."""
-    count, joint = len(belief.tallies), belief.joint
+    """The version that gives most information for its cost, and the most attempts to make.
+
+    They stop at the first failure.
+    """
+    count, joint = len(belief.tallies), belief.joint * _OPTIMISM
+    joint /= joint.sum()
     # Attempts stop at the first failure, so a horizon's cost is an expectation.
     survival = (1 - _RATES[..., None]) ** _HORIZONS
     clean = np.einsum("vbf,bfh->vbh", belief.factors, survival)
@@ -95,21 +117,32 @@ def choose(
 
     about_rate_too = surprise - (bad * _entropy(clean)).sum(1)
     about_version = surprise.copy()
-    for first, probability in enumerate(belief.probabilities[:count]):
-        if probability > 1e-9:
+    for first, probability in enumerate(joint.sum(1)[:count]):
+        if probability > 1e-5:
             clean_if_first = np.einsum("b,vbh->vh", joint[first] / probability, clean[first:])
             about_version[first:] -= probability * _entropy(clean_if_first)
     information = about_version + _RATE_WEIGHT * (about_rate_too - about_version)
 
-    switches = (np.arange(count) != current)[:, None] * switch_cost * _SWITCH_WEIGHT
+    switches = (
+        np.where(np.arange(count) == current, _ROUND_WEIGHT, 1)[:, None]
+        * switch_cost
+        * _SWITCH_WEIGHT
+    )
     value = information / (switches + attempts)
     value[[_untestable(belief, index) for index in range(count)]] = -np.inf
     version = int(value.max(1).argmax()) if only is None else only
 
-    # Staying costs nothing, so rounds are short: a part of the wait for one failure.
-    weights = bad[version] * belief.factors[version] + 1e-300
-    rate = np.exp((weights * np.log(_RATES)).sum() / weights.sum())
-    return version, max(1, round(_ROUND / rate))
+    # Once there, the switch is paid: go on while passes are worth what another version would be.
+    rival = np.delete(value, version, axis=0).max(initial=0)
+    gain = information[version] - _RIVAL_WEIGHT * rival * attempts[version]
+    most = int(_HORIZONS[gain.argmax() if only is None else value[version].argmax()])
+
+    def settles(passes: int) -> bool:
+        tallies, before = list(belief.tallies), belief.tallies[version]
+        tallies[version] = before._replace(passed=before.passed + passes)
+        return is_settled(believe(tallies), confidence)
+
+    return version, bisect.bisect(range(1, most), False, key=settles) + 1 if settles(most) else most
 
 
 def _untestable(belief: Belief, index: int) -> bool:

@@ -8,14 +8,16 @@ from typing import Literal
 import msgspec
 
 from repro.analysis.evidence import Bearing, bearing
+from repro.cases.pins import by_name
 from repro.errors import InputError, suggest
-from repro.records import Attempt
-from repro.search.belief import Answer, Belief, Tally, believe, best_answer, choose
+from repro.records import ANOTHER_COPY, Attempt
+from repro.search.belief import Answer, Belief, Tally, believe, best_answer, choose, is_settled
+from repro.stacks.overlay import framework_of, is_cudnn
 from repro.store.run import Run
 from repro.store.state import STATE_VERSION, load_state, save_state
 from repro.versions import same_version
 from repro.vocabulary import Signature
-from repro.wording import counted, listed
+from repro.wording import listed
 
 STATE_FILE = "bisect.json"
 # A version that only ever fails in other ways cannot be tested for this failure.
@@ -46,6 +48,7 @@ class Pending(msgspec.Struct, frozen=True):
 class Bisect(msgspec.Struct, kw_only=True):
     version: int = STATE_VERSION
     versions: list[str]
+    package: str | None = None  # whose releases they are, if the search installs them itself
     find: Literal["bad", "fix"] = "bad"
     confidence: float = 0.95
     switch_cost: float = 10
@@ -152,11 +155,30 @@ class Bisect(msgspec.Struct, kw_only=True):
 
     def _require_stack(self, version: str, attempts: list[Attempt], name: str) -> None:
         """Refuse a run that plainly ran on another version of the list."""
-        for stack in {attempt.stack for attempt in attempts}:
-            parts = [stack.driver, stack.cudnn, (stack.framework or "").rpartition(" ")[2]]
-            found = [v for v in self.versions for part in parts if part and same_version(v, part)]
+        for attempt in attempts:
+            found = list(self.versions_of(attempt))
+            if ANOTHER_COPY in attempt.loaded.values():
+                raise InputError(f"{name} loaded another copy of a package that it was to replace")
             if found and version not in found:
                 raise InputError(f"{name} ran on {found[0]}, not on {version}")
+
+    def versions_of(self, attempt: Attempt) -> dict[str, str]:
+        """Those of the list that it ran on, each with the part of its stack that says so."""
+        stack, package = attempt.stack, self.package
+        name, _, number = (stack.framework or "").partition(" ")
+        parts = {"driver": stack.driver, "cudnn": stack.cudnn, "framework": number}
+        pins = by_name((stack.replaced or "").split())
+        if package in pins:
+            parts = {"replaced": pins[package]}
+        elif package:
+            own = "cudnn" if is_cudnn(package) else framework_of(package) == name and "framework"
+            parts = {own: parts[own]} if own else {}
+        return {
+            version: part
+            for version in self.versions
+            for part, value in parts.items()
+            if value and same_version(version, value)
+        }
 
     def undo(self, number: int | None) -> Entry:
         if not 1 <= (number := number or len(self.entries)) <= len(self.entries):
@@ -181,17 +203,19 @@ class Standing(msgspec.Struct, kw_only=True):
 def standing(search: Bisect) -> Standing:
     belief, order = search.belief(), search.good_to_bad
     answer = best_answer(belief)
-    if answer.confidence >= search.confidence:
+    if is_settled(belief, search.confidence):
         return _conclusion(search, answer)
     current = order.index(search.entries[-1].version) if search.entries else None
     # The bad end shows which failure to chase, so it goes first unless that is known.
     unsettled = search.chased is None and not any(tally.failed for tally in belief.tallies)
     only = order.index(search.bad_end) if unsettled else None
-    index, attempts = choose(belief, current, search.switch_cost, only)
+    index, attempts = choose(belief, current, search.switch_cost, search.confidence, only)
     verb = "stay on" if index == current else "install"
+    how_many = f"up to {attempts:,} attempts; stop at the first failure"
+    how_many = how_many if attempts > 1 else "1 attempt"
     return Standing(
         done=False,
-        message=f"{verb} {order[index]} and make {counted(attempts, 'attempt')}",
+        message=f"{verb} {order[index]} and make {how_many}",
         version=order[index],
         attempts=attempts,
         confidence=answer.confidence,

@@ -86,6 +86,7 @@ def _case(
     )
     plain = plain_case(ModelSettings(model=name), model, call.framework, program.tier)
     axes: dict[str, Any] = {"inference": not call.training, "env": program.env}
+    axes["pins"] = program.pins
     if call.mask != "none":
         axes["mask"] = "right"
     # On a CPU, float32 and the lack of cuDNN were no choice of the program's.

@@ -1,5 +1,6 @@
 """Find the case that `triage`, `shrink` or `export` is to work on, in a run or in a matrix."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from repro.analysis.history import read_history
 from repro.analysis.rates import Exposure, exposure
 from repro.cases.case import Case
 from repro.cases.matrix import load_matrix, pick
+from repro.cases.pins import as_pins, by_name, parse_pins
 from repro.errors import InputError
 from repro.records import Attempt
 from repro.runner.settings import RunnerSettings
@@ -54,14 +56,21 @@ class Selected:
             return None
         return same_failure(self.failure) if self.is_watched else self.failure.signature
 
-    def settings(self, choices: list[str]) -> RunnerSettings:
-        """The run's own interpreters, where they still exist, unless --python gives others."""
+    def settings(self, choices: list[str], typed: Sequence[str] = ()) -> RunnerSettings:
+        """The run's own interpreters and pins, unless --python and --with give others."""
         pythons, chosen = {}, parse_pythons(choices)
         for attempt in [*(self.run.attempts if self.run else []), *self.attempts]:
             name = (attempt.stack.framework or "").partition(" ")[0]
             if name in FRAMEWORKS and Path(attempt.stack.interpreter or "").is_file():
                 pythons[parse_framework(name)] = str(attempt.stack.interpreter)
-        return RunnerSettings(pythons=pythons | chosen, required=list(chosen))
+        had = by_name(pin for a in self.attempts[:1] for pin in (a.stack.replaced or "").split())
+        pins, own = by_name(parse_pins(typed)), by_name(self.case.pins)
+        if both := pins.keys() & own.keys():
+            raise InputError(
+                f"--with {min(both)}: the case replaces that itself; name another case"
+            )
+        pins |= {name: had[name] for name in had.keys() - own.keys() - pins.keys()}
+        return RunnerSettings(pythons=pythons | chosen, pins=as_pins(pins), required=list(chosen))
 
     def exposure(self) -> Exposure:
         """With the earlier runs of this case on this stack, and its triage's unchanged attempts."""

@@ -1,8 +1,13 @@
 """The list of versions to bisect."""
 
+from itertools import islice
 from pathlib import Path
 
+from packaging.version import Version
+
 from repro.errors import InputError, read_text
+from repro.stacks.overlay import exact_version
+from repro.stacks.uv import releases
 
 MAX_VERSIONS = 500
 
@@ -26,3 +31,15 @@ def read_versions(path: Path) -> list[str]:
     if len(versions) < 2:
         raise InputError(f"{path}: needs two versions or more, one a line")
     return versions
+
+
+def list_releases(package: str, good: str, bad: str, python: str) -> tuple[list[str], bool]:
+    """Oldest first, and whether the good end is the newer. The two ends may be yanked."""
+    ends = [Version(Version(exact_version(package, end, python)).public) for end in (good, bad)]
+    if ends[0] == ends[1]:
+        raise InputError(f"--good and --bad are the same release, {ends[0]}")
+    between = releases(package, f">{min(ends)},<{max(ends)}", f"--python={python}")
+    found = {*ends, *(Version(each.public) for each in islice(between, MAX_VERSIONS))}
+    if len(found) > MAX_VERSIONS:
+        raise InputError(f"more than the limit of {MAX_VERSIONS} releases lie between those")
+    return list(map(str, sorted(found))), ends[0] > ends[1]

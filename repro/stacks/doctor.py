@@ -9,12 +9,14 @@ from repro.diagnosis.diagnose import diagnose
 from repro.diagnosis.logtext import tail
 from repro.gpu.devices import DRIVER_MISMATCH, Machine
 from repro.records import Finding
+from repro.stacks.builds import card, driver_too_old, dropped_by_cudnn, lacks_code, rules
 from repro.stacks.install import Install
 from repro.stacks.known_faults import known_faults
 from repro.versions import release
 
 _KERNEL_MODULE = Path("/proc/driver/nvidia/version")
 _REINSTALL = "reinstall cuDNN with `pip install --force-reinstall --no-deps`, at the pinned version"
+_SET_UP = "run `repro setup`, which picks a release that fits"
 # cuDNN 9 loads these only once it has work for them, so no version check reaches them.
 _LAZY_PARTS = ["engines_precompiled", "engines_runtime_compiled", "heuristic"]
 
@@ -81,7 +83,7 @@ def _loading(install: Install, machine: Machine) -> Iterator[Finding]:
     # A plain TensorFlow on a machine with no GPU has no cuDNN, and needs none.
     if install.facts.cudnn_error and (machine.gpus or install.facts.wheel_folder):
         found = diagnose([install.facts.cudnn_error.encode()], at_least="missing-library")
-        fix = "install the CUDA build in a fresh environment (`tox -e tensorflow,torch`)"
+        fix = "install the CUDA build in a fresh environment: `repro setup`"
         yield Finding(found.cause, f"cuDNN does not load: {install.facts.cudnn_error}", fix)
     if install.facts.cudnn_off_path:
         yield Finding(
@@ -103,7 +105,7 @@ def _files(install: Install) -> Iterator[Finding]:
         yield Finding(
             "library-mismatch",
             f"{' and '.join(wheels)} are both installed, and overwrite each other's files",
-            "give each framework an environment of its own (`tox -e tensorflow,torch`)",
+            "give each framework an environment of its own: `repro setup`",
         )
     if install.facts.wheel_folder:
         wheel = Path(install.facts.wheel_folder).resolve()
@@ -126,19 +128,12 @@ def _fit(install: Install, machine: Machine) -> Iterator[Finding]:
         yield Finding(
             "fallback",
             f"{install.facts.version} is a CPU-only build, on a machine with a GPU",
-            "install a CUDA build (`tox -e tensorflow,torch`)",
+            "install a CUDA build: `repro setup`",
         )
-    built = release(install.cuda_version)[:2]
-    if built and machine.cuda:
-        offered = (machine.cuda // 1000, machine.cuda % 1000 // 10)
-        # From CUDA 11 on, any driver of the same major version will do.
-        if offered < (built if built[0] < 11 else built[:1]):
-            yield Finding(
-                "driver-mismatch",
-                f"built for CUDA {install.cuda_version}, but driver {machine.driver} "
-                f"runs CUDA {offered[0]}.{offered[1]} at most",
-                "update the driver, or install a build for an older CUDA",
-            )
+    built = release(install.cuda_version)
+    if built and (too_old := driver_too_old(built, machine)):
+        message = f"built for CUDA {install.cuda_version}; {too_old}"
+        yield Finding("driver-mismatch", message, f"update the driver, or {_SET_UP}")
     if install.facts.cuda_build and machine.usable and not install.facts.architectures:
         yield Finding(
             "unsupported-gpu",
@@ -146,33 +141,18 @@ def _fit(install: Install, machine: Machine) -> Iterator[Finding]:
             "run the smoke matrix to see",
             "warning",
         )
+    architectures, dropped = install.facts.architectures, rules().cudnn
     for gpu in machine.usable:
-        if not gpu.capability:
-            continue
-        card = f"{gpu.name} (compute capability {gpu.capability[0]}.{gpu.capability[1]})"
-        architectures = install.facts.architectures
-        if architectures and not has_code_for(architectures, gpu.capability):
+        if lacking := lacks_code(architectures, gpu):
+            message = f"{lacking}; the build has {', '.join(architectures)}"
+            yield Finding("unsupported-gpu", message, _SET_UP)
+        if dropped_by_cudnn(gpu) and release(install.cudnn_version) >= release(dropped.release):
             yield Finding(
                 "unsupported-gpu",
-                f"no code for {card}; the build has {', '.join(architectures)}",
-                causes()["unsupported-gpu"].advice,
+                f"cuDNN {install.cudnn_version} cannot run on {card(gpu)}: "
+                f"{dropped.release} dropped such cards (source: {dropped.source})",
+                f"install a cuDNN older than {dropped.release}, or {_SET_UP}",
             )
-        if gpu.capability < (7, 5) and release(install.cudnn_version) >= (9, 11):
-            yield Finding(
-                "unsupported-gpu",
-                f"cuDNN {install.cudnn_version} cannot run on {card}: "
-                "9.11 dropped the cards below 7.5 (source: pytorch issue 162574)",
-                "install cuDNN 9.10 or older, such as nvidia-cudnn-cu12==9.10.2.21",
-            )
-
-
-def has_code_for(architectures: list[str], capability: tuple[int, int]) -> bool:
-    """Machine code (sm_) runs on later minor versions, and PTX (compute_) on anything later."""
-    for architecture in architectures:
-        built = divmod(int(re.sub(r"\D", "", architecture) or 0), 10)
-        if built <= capability and (built[0] == capability[0] or not architecture.startswith("sm")):
-            return True
-    return False
 
 
 def _kernel_module_version() -> str | None:

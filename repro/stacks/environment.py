@@ -1,51 +1,113 @@
 """Where a case's framework runs, resolved in one place."""
 
+import functools
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from repro.cases.case import Case
+from repro.cases.case import Case, Command
+from repro.cases.pins import Pins, as_pins, by_name
 from repro.cases.variables import decides_what_loads
 from repro.errors import InputError, suggest
+from repro.kinds import kind_of
 from repro.records import Watched
 from repro.shipped import ROOT
+from repro.stacks import cache
+from repro.stacks.overlay import Overlay, framework_of, is_cudnn, overlay
+from repro.stacks.uv import installed
 from repro.vocabulary import FRAMEWORKS, Framework
 from repro.worker.frameworks import TRAITS
+
+PYTHON = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
 
 
 @dataclass(frozen=True)
 class Environment:
-    """An interpreter, and the variables that decide what loads in it. Equal ones are one."""
+    """An interpreter, and all else that decides what loads in it. Equal ones are one."""
 
     framework: Framework
     interpreter: str
     variables: tuple[tuple[str, str], ...] = ()
+    overlay: Overlay | None = None
 
 
 @dataclass(frozen=True)
 class Environments:
     chosen: Mapping[Framework, str]  # by --python
+    pins: Pins = ()  # by --with
 
     def of(self, case: Case, watched: Watched | None = None) -> Environment | None:
         """A command brings its own, which is known only once it has been watched."""
         loading = {k: v for k, v in case.env.items() if decides_what_loads(k)}
         if watched and watched.framework and watched.interpreter:
-            its_own = Environments({watched.framework: watched.interpreter})
-            return its_own.named(watched.framework, loading)
-        return self.named(case.framework, loading) if case.framework else None
+            found = Environments({watched.framework: watched.interpreter}).named(
+                watched.framework, loading
+            )
+        elif case.framework:
+            found = self.named(case.framework, loading)
+        else:
+            return None
+        return replace(found, overlay=self.overlay(case))
 
     def named(
         self, framework: Framework, variables: Mapping[str, str] | None = None
     ) -> Environment:
-        """The user's choice, else the checkout's tox environment, else this interpreter."""
-        program = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
-        tox = Path(ROOT, ".tox", framework, program)
-        interpreter = self.chosen.get(framework) or str(tox if tox.exists() else sys.executable)
         every = TRAITS[framework].variables | dict(variables or {})
+        interpreter = self.chosen.get(framework) or _default_python(framework)
         return Environment(framework, interpreter, tuple(sorted(every.items())))
+
+    def python(self, case: Case) -> str:
+        """For a command: itself, or else the Python beside it, or else the first on its PATH."""
+        if not isinstance(case.job, Command):
+            return self.named(case.job.framework).interpreter
+        program = Path(case.job.folder, kind_of(case).program() or "")
+        if re.fullmatch(r"python[\d.]*(\.exe)?", program.name):
+            return str(program)
+        if any((program.parents[1] / sign).exists() for sign in ("pyvenv.cfg", "conda-meta")):
+            return str(program.parents[1] / PYTHON)
+        on_path = (shutil.which(name, path=case.env.get("PATH")) for name in ("python", "python3"))
+        return next(filter(None, on_path), sys.executable)
+
+    def overlay(self, case: Case, seconds: float | None = None) -> Overlay | None:
+        """Installs it if need be."""
+        pins = self._useful_pins(case)
+        return overlay(self.python(case), pins, seconds) if pins else None
+
+    def why_unaffected(self, case: Case) -> str | None:
+        """A pass of a case that uses none of the replaced packages would seem to clear them."""
+        if (pins := self.pins + case.pins) and not self._useful_pins(case):
+            return f"{case.framework or 'its Python'} does not use {min(by_name(pins))}"
+        return None
+
+    def _useful_pins(self, case: Case) -> Pins:
+        pins = by_name(self.pins + case.pins)
+        if case.framework:
+            pins = {k: v for k, v in pins.items() if framework_of(k) in (None, case.framework)}
+        if any(map(is_cudnn, pins)) and not any(map(framework_of, pins)):
+            own = set(filter(is_cudnn, installed(self.python(case))))
+            pins = {k: v for k, v in pins.items() if not (is_cudnn(k) and own and k not in own)}
+        return as_pins(pins)
+
+
+def set_up_pointer(framework: Framework) -> Path:
+    """The file that names the environment that `repro setup` made last."""
+    return cache.folder() / cache.ENVIRONMENTS / f"{framework}.txt"
+
+
+@functools.cache
+def _default_python(framework: Framework) -> str:
+    """It must not change under a run."""
+    if (pointer := set_up_pointer(framework)).exists():
+        python = pointer.parent / pointer.read_text() / PYTHON
+        if python.exists():
+            cache.use(cache.folder())
+            return str(python)
+    tox = Path(ROOT, ".tox", framework, PYTHON)  # where the first release set up
+    return str(tox if tox.exists() else sys.executable)
 
 
 def parse_framework(name: str) -> Framework:
@@ -53,6 +115,11 @@ def parse_framework(name: str) -> Framework:
         if name.lower() == framework:
             return framework
     raise InputError(f"unknown framework {name!r}; {suggest(name, FRAMEWORKS)}")
+
+
+def parse_frameworks(names: Iterable[str]) -> list[Framework]:
+    """All of them, if none is named."""
+    return list(dict.fromkeys(map(parse_framework, names))) or list(FRAMEWORKS)
 
 
 def parse_pythons(choices: Iterable[str], *, local: bool = True) -> dict[Framework, str]:

@@ -58,11 +58,17 @@ class Install:
             return None
         return f"{self.environment.framework} is not installed in {self.environment.interpreter}"
 
+    @property
+    def wrong_release(self) -> str | None:
+        """A survey that failed says nothing: the attempt is to show that failure."""
+        overlay = self.environment.overlay
+        return overlay.doubt(self.facts.loaded) if overlay and not self.failure else None
+
     def require(self) -> None:
         """For a framework that was asked for by name."""
         if self.absence:
             option = f"--python {self.environment.framework}=PATH"
-            raise InputError(f"{self.absence}; install it, or give {option}")
+            raise InputError(f"{self.absence}; run `repro setup`, or give {option}")
 
 
 def survey(environment: Environment, *, deep: bool) -> Install:
@@ -70,6 +76,8 @@ def survey(environment: Environment, *, deep: bool) -> Install:
     depth = "deep" if deep else "light"
     command = [environment.interpreter, str(WORKER), "survey", environment.framework, depth]
     variables = {**os.environ, **dict(environment.variables), "CUDA_VISIBLE_DEVICES": "-1"}
+    if environment.overlay:
+        variables = environment.overlay.applied(variables)
     reply = ask(Surveyed, command, variables, _PATIENCE)
     facts, code = reply.answer or Surveyed(), reply.ending.code
     if code == 0 and facts.finished:

@@ -20,15 +20,16 @@ class Stacks:
     """Surveys each environment once."""
 
     def __init__(self, environments: Environments, host: str | None = None) -> None:
-        self._environments, self._host = environments, host or platform.node()
+        self.environments, self._host = environments, host or platform.node()
         self._surveyed: dict[tuple[Environment, bool], Install] = {}
 
     def install(self, case: Case, watched: Watched | None = None) -> Install | None:
-        if not (environment := self._environments.of(case, watched)):
+        if not (environment := self.environments.of(case, watched)):
             return None
-        key = environment, case.tier == "gpu"
+        deep = case.tier == "gpu" or bool(environment.overlay and environment.overlay.has_cudnn)
+        key = environment, deep
         if key not in self._surveyed:
-            self._surveyed[key] = survey(environment, deep=case.tier == "gpu")
+            self._surveyed[key] = survey(environment, deep=deep)
         return self._surveyed[key]
 
     def stack(self, case: Case, gpu: Gpu | None, watched: Watched | None = None) -> Stack:
@@ -42,6 +43,8 @@ class Stacks:
                 if changes_behaviour(name)
             ),
         )
+        if overlay := self.environments.overlay(case):
+            stack = replace(stack, replaced=" ".join(overlay.pins))
         if gpu:
             stack = replace(stack, gpu_uuid=gpu.uuid, gpu=gpu.name, driver=machine().driver)
         if not (install := self.install(case, watched)):

@@ -26,6 +26,10 @@ CHANNEL_VARIABLE = "REPRO_CHANNEL"
 CHANNEL_PATH_VARIABLE = "REPRO_CHANNEL_PATH"
 # Triage sets it to "cudnn" or "deterministic", for the hook to make that change in a program.
 CHANGE_VARIABLE = "REPRO_CHANGE"
+# JSON that says, for each replaced package, its modules and its libraries.
+REPLACED_VARIABLE = "REPRO_REPLACED"
+# Set where a program gets the hook only for the sake of those.
+UNWATCHED_VARIABLE = "REPRO_UNWATCHED"
 INITIAL_STATE = 0.5  # in every unit, where a layer starts from one
 GATES = {"lstm": 4, "gru": 3, "rnn": 1}
 
@@ -288,6 +292,13 @@ class HookFailed(Event):
     error: str
 
 
+@dataclass(frozen=True)
+class Loaded(Event):
+    """Files of replaced packages that a Python has loaded. At its start, it sends none."""
+
+    files: dict[str, list[str]]
+
+
 @dataclass
 class Surveyed(Event):
     """What is installed in an interpreter. Sent anew as it grows, since loading may abort."""
@@ -308,4 +319,5 @@ class Surveyed(Event):
     cudnn_neighbours: list[str] | None = None
     cudnn_statuses: dict[str, int] = field(default_factory=dict)
     loading: str | None = None  # a part of cuDNN
+    loaded: dict[str, list[str]] = field(default_factory=dict)  # as in Loaded
     finished: bool = False

@@ -13,12 +13,14 @@ import os
 import platform
 import re
 import sys
-from typing import Any
 
 from .channel import Channel
+from .libraries import loaded_libraries
 from .protocol import Surveyed
+from .replaced import found_modules, loaded_files
 
 _PACKAGE = re.compile(r"(\w+)-([^-]+)(?:-py.*)?\.(?:dist|egg)-info")
+_VARIANT = re.compile(r"-(cu\d+|cpu|gpu|intel)$")
 _CUDNN_FILE = re.compile(r"(lib)?cudnn\w*\.(so|dll)")
 _CUBLAS_FILE = re.compile(r"libcublas\.so|cublas64_\d+\.dll")
 # The function that makes the main library load each part and compare versions.
@@ -48,6 +50,7 @@ def main(framework: str, depth: str) -> None:
             channel.send(facts)
         facts.cublas = _loaded_cublas()
         _check_cudnn(facts, channel)
+    facts.loaded = {**loaded_files(), **found_modules()}
     facts.finished = True
     channel.send(facts)
 
@@ -57,7 +60,11 @@ def _packages() -> dict[str, str]:
     packages: dict[str, str] = {}
     for folder in filter(os.path.isdir, reversed(sys.path)):
         matches = filter(None, map(_PACKAGE.fullmatch, os.listdir(folder)))
-        packages.update((match[1].lower().replace("_", "-"), match[2]) for match in matches)
+        own = {match[1].lower().replace("_", "-"): match[2] for match in matches}
+        # A folder further ahead also hides a package's variants, such as that for another CUDA.
+        stems = {_VARIANT.sub("", name) for name in own}
+        packages = {k: v for k, v in packages.items() if _VARIANT.sub("", k) not in stems}
+        packages.update(own)
     return packages
 
 
@@ -96,17 +103,4 @@ def _check_cudnn(facts: Surveyed, channel: Channel) -> None:
 
 
 def _loaded_files(name: re.Pattern[str] = _CUDNN_FILE) -> list[str]:
-    paths: Any = []
-    if sys.platform == "win32":
-        modules, size = (ctypes.c_void_p * 4096)(), ctypes.c_ulong()
-        ctypes.windll.psapi.EnumProcessModules(
-            ctypes.c_void_p(-1), modules, ctypes.sizeof(modules), ctypes.byref(size)
-        )
-        text = ctypes.create_unicode_buffer(4096)
-        for module in filter(None, modules):
-            ctypes.windll.kernel32.GetModuleFileNameW(ctypes.c_void_p(module), text, len(text))
-            paths.append(text.value)
-    elif sys.platform == "linux":
-        with open("/proc/self/maps") as maps:
-            paths = [line.rstrip("\n").split(None, 5)[-1] for line in maps]
-    return sorted({path for path in paths if name.match(os.path.basename(path))})
+    return [path for path in loaded_libraries() if name.match(os.path.basename(path))]

@@ -62,7 +62,8 @@ def test_seeded_searches_are_right_cheap_and_honest():
     usual, rare = simulate(100, 0.05, 1), simulate(60, 0.01, 0.05)
     assert usual["right"] >= 0.95
     assert usual["switches"] <= 8
-    assert usual["cost"] <= 380
+    assert usual["cost"] <= 300
+    assert usual["rounds"] <= 2.5 * usual["switches"]
     assert rare["right"] >= 0.9
 
 

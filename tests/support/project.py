@@ -49,6 +49,9 @@ class Project:
         path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         self.env |= {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "COLUMNS": "200"}
         self.env |= {"TEST_MARK": uuid.uuid4().hex, "REPRO_LEASE_DIR": str(folder / "leases")}
+        # Nothing that the developer has set up is found, and nothing is downloaded.
+        self.env |= {"REPRO_CACHE": str(folder / "cache"), "PIP_NO_INDEX": "1"}
+        self.env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}
 
     def matrix(self, *cases, name="m.toml", **tables):
         (self.folder / name).write_text(tomli_w.dumps({"cases": list(cases), **tables}))

@@ -11,6 +11,7 @@ import msgspec
 
 from repro.cases.axes import AXES
 from repro.cases.case import Case
+from repro.cases.pins import as_pins, by_name
 from repro.cases.vary import vary
 from repro.errors import InputError
 from repro.gpu.messages import Gpu
@@ -49,7 +50,9 @@ def changes() -> dict[str, Change]:
     return {change.key: change for change in table["changes"]}
 
 
-def variants(case: Case, failure: Attempt, other_cards: Sequence[Gpu]) -> list[list[Variant]]:
+def variants(
+    case: Case, failure: Attempt, other_cards: Sequence[Gpu], pins: Sequence[str] = ()
+) -> list[list[Variant]]:
     """For each change that applies, the likeliest first, the values to try in turn."""
     found = []
     for change in sorted(changes().values(), key=lambda c: failure.cause not in c.likely_for):
@@ -62,6 +65,10 @@ def variants(case: Case, failure: Attempt, other_cards: Sequence[Gpu]) -> list[l
             cards = sorted(other_cards, key=lambda gpu: gpu.name != failure.stack.gpu)[:1]
             elsewhere = vary(case, name=f"{case.name}-other-card")
             found.append([Variant(change, g.uuid, elsewhere, card=g.uuid) for g in cards])
+        elif change.key == "with":
+            for pin in pins:
+                pinned = vary(case, pins=as_pins(by_name([*case.pins, pin])))
+                found.append([Variant(change, pin, pinned)])
         elif not case.training:
             found.append(list(_of_program(case, change, failure)))
         elif change.shares:

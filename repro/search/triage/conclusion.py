@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from repro.search.triage.changes import changes
+from repro.stacks.overlay import is_cudnn
 from repro.store.triage import Conclusion, Experiment, Triage, Workaround
 
 _SIZES = ("batch_size", "seq_length", "units")
@@ -26,6 +27,18 @@ def conclude(triage: Triage, on_gpu: bool, same_cudnn: bool, same_model: bool) -
         return Conclusion("card", f"it stops on another card {which}")
     if "isolation" in stops:
         return Conclusion("framework", "it fails only when forked after the framework's import")
+    # In a fixed order, since another framework release brings another cuDNN too.
+    releases = sorted(
+        each.value
+        for each in triage.experiments
+        if (each.change, each.verdict) == ("with", "stops")
+    )
+    if releases and is_cudnn(releases[0]):
+        return Conclusion("cudnn", f"it stops with {releases[0]}, all else being the same")
+    if releases and (not on_gpu or {"cudnn", "tier"} & persists):
+        return Conclusion("framework", f"it fails without cuDNN, and stops with {releases[0]}")
+    if releases:
+        return Conclusion("unknown", f"the framework or its libraries: it stops with {releases[0]}")
     if not on_gpu or "tier" in persists:
         return _without_a_gpu(triage, stops, persists)
     if "framework" in stops:

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from repro.analysis.evidence import Bearing, bearing
 from repro.cases.case import Case
-from repro.errors import NothingToRunError
-from repro.records import Attempt
+from repro.errors import InstallError, NothingToRunError
+from repro.records import ANOTHER_COPY, Attempt
 from repro.runner.replay import Replay, UnhealthyCardError
 from repro.search.triage.changes import Variant
 from repro.search.triage.trial import Arm, Trial
@@ -45,7 +45,8 @@ class Series:
                 if arm.verdict and number not in told:
                     told.add(number)
                     verdict = "not tried" if number in self.not_tried else arm.verdict
-                    key = self._variant(number).change.key
+                    variant = self._variant(number)
+                    key = variant.value if variant.change.key == "with" else variant.change.key
                     say(f"[{len(told)}/{len(self._variants)}] {key}: {verdict}")
 
         def unchanged() -> Bearing:
@@ -76,11 +77,16 @@ class Series:
             attempt = replay.attempt(case, chased, card, variant.spawned)
         except UnhealthyCardError:
             raise
-        except NothingToRunError as error:
+        except (NothingToRunError, InstallError) as error:
             self.not_tried[number] = f"{key}: {error}"
             return "none", 0
         if key == "cudnn" and any(call.cudnn for call in attempt.calls):
             self.not_tried[number] = "cudnn: the program turned it on again"
+            return "none", 0
+        name = str(variant.value).partition("==")[0]
+        wrong = attempt.loaded.get(name, None if attempt.failed else ANOTHER_COPY) == ANOTHER_COPY
+        if key == "with" and wrong:
+            self.not_tried[number] = f"{variant.value}: that is not what the program loaded"
             return "none", 0
         self.attempts[case.id].append(attempt)
         if key == "framework" and chased.cause != "unknown":  # each has its own way to die of it

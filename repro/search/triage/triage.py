@@ -12,17 +12,18 @@ from msgspec.structs import replace
 from repro.cases.vary import vary
 from repro.errors import InputError
 from repro.gpu.devices import machine
-from repro.records import Attempt
+from repro.records import Attempt, Stack
 from repro.runner.replay import OutOfTimeError, Replay, UnhealthyCardError
 from repro.runner.run import open_run
 from repro.runner.settings import RunnerSettings
 from repro.search.selection import Selected
 from repro.search.triage.changes import variants
 from repro.search.triage.conclusion import cheapest, conclude
+from repro.search.triage.releases import other_releases
 from repro.search.triage.sanitizer import guilty_kernel
 from repro.search.triage.series import Series
 from repro.search.triage.trial import FIRST_ATTEMPTS
-from repro.stacks.environment import Environments
+from repro.stacks.overlay import is_cudnn
 from repro.store.finding import find_runs
 from repro.store.run import load_run
 from repro.store.state import STATE_VERSION, exclusive, load_state, save_state
@@ -58,11 +59,12 @@ def triage_case(
             cards = [gpu.uuid for gpu in machine().usable] if case.tier == "gpu" else []
             card = min(cards, key=lambda uuid: uuid != failure.stack.gpu_uuid, default=None)
             replay = Replay(run, earlier, seconds, say, failure.watched)
-            every = _series(selected, failure, card, triage)
+            pins, triage.not_tried = other_releases(case, failure, settings.environments)
+            every = _series(selected, failure, card, pins, triage)
             try:
                 _run(every, replay, say)
                 if every[0].trial.reproduced:
-                    python = Environments(settings.pythons).named(case.framework or "torch")
+                    python = settings.environments.named(case.framework or "torch")
                     triage.kernel = guilty_kernel(
                         every[0].case, failure, python.interpreter, folder, replay, card
                     )
@@ -94,14 +96,16 @@ def _keep(triage: Triage, folder: Path) -> None:
         (folder / _UNFINISHED).unlink()
 
 
-def _series(selected: Selected, failure: Attempt, card: str | None, triage: Triage) -> list[Series]:
+def _series(
+    selected: Selected, failure: Attempt, card: str | None, pins: list[str], triage: Triage
+) -> list[Series]:
     case = selected.case
     others = [gpu for gpu in machine().usable if gpu.uuid != card] if card else []
     if case.training:
         # Steps that no failure has come near only make every pass slower.
         latest = max(each.steps for each in selected.attempts if each.failed)
         case = vary(case, steps=min(case.training.steps, max(_FEWEST_STEPS, 4 * (latest + 1))))
-    of_program = variants(case, failure, others)
+    of_program = variants(case, failure, others, pins)
     every = [
         Series("case" if case.training else "program", case, failure.signature, of_program, card)
     ]
@@ -137,7 +141,12 @@ def _summarise(triage: Triage, every: Sequence[Series], selected: Selected) -> N
     triage.experiments = [each for series in every for each in series.experiments()]
     triage.not_tried += [why for series in every for why in series.not_tried.values()]
     stacks = {a.stack for series in every for own in series.attempts.values() for a in own}
-    on_gpu = [stack for stack in stacks if stack.gpu_uuid]
+    unchanged = selected.failure and selected.failure.stack.replaced
+    on_gpu = [
+        stack
+        for stack in stacks
+        if stack.gpu_uuid and stack.replaced in (None, unchanged)  # not the other releases
+    ]
     triage.conclusion = conclude(
         triage,
         on_gpu=selected.case.tier == "gpu",
@@ -160,6 +169,8 @@ def _next_command(triage: Triage, last: Series, selected: Selected) -> str | Non
         return command_line(["repro", "triage", *where])
     if not triage.reproduced:
         return None
+    if selected.failure and (ends := _bisect_ends(triage, selected.failure.stack)):
+        return command_line(["repro", "bisect", "start", *ends, "--like", str(folder)])
     if triage.conclusion.blame == "driver":
         return command_line(["repro", "bisect", "start", "versions.txt", "--like", str(folder)])
     if last.case.training and last.trial.reproduced and triage.conclusion.blame != "card":
@@ -167,3 +178,13 @@ def _next_command(triage: Triage, last: Series, selected: Selected) -> str | Non
     if last.case.training or selected.is_watched:
         return command_line(["repro", "export", *where])
     return command_line(["repro", "watch", "--", *getattr(last.case.job, "arguments", ())])
+
+
+def _bisect_ends(triage: Triage, stack: Stack) -> list[str]:
+    """If another release stops it."""
+    for each in triage.experiments:
+        if (each.change, each.verdict) == ("with", "stops"):
+            name, _, good = each.value.partition("==")
+            bad = stack.cudnn if is_cudnn(name) else (stack.framework or "").partition(" ")[2]
+            return [f"--package={name}", f"--good={good}", f"--bad={bad}"] if bad else []
+    return []

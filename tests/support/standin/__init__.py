@@ -39,18 +39,34 @@ def build_shims(folder, python):
     own, shims = folder / "shims" / site.parents[2].name, []
     for number, (pattern, source) in enumerate(SHIMS):
         (real,) = site.glob(f"nvidia/*/lib/{pattern}")
-        # The shim has the real library's name, so it can depend on that only by its path.
-        by_path = own / f"path{number}.so"
-        compile_library(by_path, "-xc", "/dev/null", f"-Wl,-soname,{real}")
-        shims.append(own / f"shim{number}.so")
-        compile_library(
-            shims[-1],
-            *[source, *includes, "-w", f'-DREAL_LIBRARY="{real}"'],
-            *[f"-Wl,-soname,{real.name}", "-Wl,--default-symver", "-Wl,--no-as-needed"],
-            *[by_path, folder / "cuda/libcuda.so.1"],
-        )
+        shims.append(build_shim(own / f"shim{number}.so", source, real, includes, folder))
     described = {"site": str(site), "shims": list(map(str, shims)), "cudnn": str(real)}
     (own / "shims.json").write_text(json.dumps(described))
+
+
+def build_shim(shim, source, real, includes, folder):
+    # The shim has the real library's name, so it can depend on that only by its path.
+    by_path = shim.with_suffix(".path")
+    compile_library(by_path, "-xc", "/dev/null", f"-Wl,-soname,{real}")
+    compile_library(
+        shim,
+        *[source, *includes, "-w", f'-DREAL_LIBRARY="{real}"'],
+        *[f"-Wl,-soname,{real.name}", "-Wl,--default-symver", "-Wl,--no-as-needed"],
+        *[by_path, folder / "cuda/libcuda.so.1"],
+    )
+    return shim
+
+
+def on_path(libraries, shims, path):
+    """The same, but in front of the first cuDNN on this import path, as a framework would load."""
+    real = next(file for each in path for file in Path(each).glob("nvidia/cudnn/lib/libcudnn.so.?"))
+    if str(real) == libraries["cudnn"]:
+        return libraries
+    shim = shims / f"replaced-{real.parents[3].name[-12:]}.so"
+    if not shim.exists():
+        includes = [f"-I{each}" for each in Path(libraries["site"]).glob("nvidia/*/include")]
+        build_shim(shim, "cudnn.c", real, includes, shims.parent)
+    return {"shims": [*libraries["shims"][:-1], str(shim)], "cudnn": str(real)}
 
 
 def variables(folder, cards):

@@ -14,6 +14,8 @@ int (*standin_python)(const char *call, const void **arguments);
 #define IN_PYTHON(call, ...) standin_python(call, (const void *[]){__VA_ARGS__})
 
 static cudnnStatus_t planted(const char *where) {
+    const char *from = getenv("STANDIN_FROM_CUDNN");
+    if (from && REAL(cudnnGetVersion)() < atol(from)) where = "nowhere";
     int status = standin_enter() ? CUDNN_STATUS_EXECUTION_FAILED : standin_fault(where);
     return status >= 700 && status < 800 ? CUDNN_STATUS_EXECUTION_FAILED : status;
 }

@@ -1,4 +1,4 @@
-"""First on a watched program's PYTHONPATH: start the hook, and then the user's own sitecustomize.
+"""First on a program's PYTHONPATH: start the hooks, and then the user's own sitecustomize.
 
 Every Python that the program starts runs this, so even Python 2 must be able to read it.
 """
@@ -14,7 +14,10 @@ sys.path[:] = [path for path in sys.path if os.path.abspath(path) != _here]
 if sys.version_info >= (3, 7):  # noqa: UP036
     _package = sys.modules["repro_worker"] = types.ModuleType("repro_worker")
     _package.__path__ = [os.path.dirname(os.path.dirname(_here))]
-    importlib.import_module("repro_worker.watch.imports").install()
+    if "REPRO_UNWATCHED" not in os.environ:
+        importlib.import_module("repro_worker.watch.imports").install()
+    if "REPRO_REPLACED" in os.environ:
+        importlib.import_module("repro_worker.replaced").install()
 
 _this = sys.modules.pop("sitecustomize")
 try:

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import json
 import os
+import runpy
 import sys
 from pathlib import Path
 
@@ -21,7 +22,9 @@ class Finder:
             execute = spec.loader.exec_module
 
             def execute_over_the_standin(module):
-                importlib.import_module("standin.cudnn").install(json.loads(SHIMS.read_text()))
+                on_path = runpy.run_path(str(Path(__file__).parents[1] / "__init__.py"))["on_path"]
+                libraries = on_path(json.loads(SHIMS.read_text()), SHIMS.parents[1], sys.path)
+                importlib.import_module("standin.cudnn").install(libraries)
                 execute(module)
                 if os.environ.get("STANDIN_WRONG") != "everything":
                     importlib.import_module(f"standin.{name}_kernels")

@@ -1,0 +1,143 @@
+"""The two ways to get a bisect's next version: the user's own command, or an overlay."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from repro.errors import InputError, ReproError
+from repro.gpu.devices import machine
+from repro.search.bisect import Bisect, Pending, standing
+from repro.stacks.environment import Environments
+from repro.stacks.install import survey
+from repro.versions import same_version
+from repro.vocabulary import FRAMEWORKS, Framework
+
+# A switch command exits with this to say that a reboot is on its way.
+REBOOTING = 75
+_MAX_SWITCHES = 2
+
+
+class RebootPendingError(ReproError):
+    exit_code = REBOOTING
+
+
+class Switch(Protocol):
+    def note_start(self, search: Bisect) -> None: ...
+
+    def switch_to(self, version: str, search: Bisect) -> str | None:
+        """None once it is loaded, or else why it is not."""
+
+    def options(self, version: str) -> list[str]:
+        """For `repro run`."""
+
+    def go_back(self, search: Bisect) -> None: ...
+
+
+@dataclass(frozen=True)
+class PackageSwitch:
+    """Each run replaces the package for itself, so nothing is left changed."""
+
+    package: str
+
+    def note_start(self, search: Bisect) -> None:
+        pass
+
+    def switch_to(self, version: str, search: Bisect) -> None:
+        pass
+
+    def options(self, version: str) -> list[str]:
+        return [f"--with={self.package}=={version}"]
+
+    def go_back(self, search: Bisect) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class CommandSwitch:
+    folder: Path
+    switch: Sequence[str]
+    loaded: Callable[[], set[str]]  # the versions in use, asked of a fresh process
+    say: Callable[[str], None]
+
+    def options(self, version: str) -> list[str]:
+        return []
+
+    def note_start(self, search: Bisect) -> None:
+        if len(loaded := self.loaded()) == 1 and not standing(search).done:
+            (version,) = loaded
+            listed = [each for each in search.versions if same_version(each, version)]
+            search.return_to = listed[0] if listed else version
+            search.save(self.folder)
+
+    def go_back(self, search: Bisect) -> None:
+        """The last version tried is as likely as not a bad one."""
+        version = search.return_to
+        if version and (problem := self.switch_to(version, search)):
+            self.say(f"COULD NOT GO BACK to {version}, on which the search started: {problem}")
+        elif version:
+            self.say(f"back on {version}, on which the search started")
+        search.return_to = search.pending = None
+        search.save(self.folder)
+        totals = search.totals()
+        for each in sorted(self.loaded()) or ["nothing"]:
+            failed = any(totals[v]["failed"] for v in search.versions if same_version(v, each))
+            self.say(f"{each} is loaded now{', AND IT SHOWED THE FAILURE' if failed else ''}")
+
+    def switch_to(self, version: str, search: Bisect) -> str | None:
+        pending = search.pending
+        switches = pending.switches if pending and pending.version == version else 0
+        # A switch that was cut off may have left half an install that reports the new version.
+        cut_off = switches > 0 and not (pending and pending.switched)
+        # A command that reboots before it can exit is cut off every time.
+        if (not cut_off or switches >= _MAX_SWITCHES) and self._is_loaded(version, search):
+            return None
+        if switches >= _MAX_SWITCHES:
+            return "it is still not loaded after a restart"
+        search.pending = Pending(version, switches + 1)
+        search.save(self.folder)
+        code = self._call_switch(version)
+        if code not in (0, REBOOTING):
+            return f"the switch command exited {code}"
+        search.pending = Pending(version, switches + 1, switched=True)
+        search.save(self.folder)
+        if code == REBOOTING:
+            raise RebootPendingError("waiting for the reboot; run this command again after it")
+        if self._is_loaded(version, search):
+            return None
+        found = ", ".join(sorted(self.loaded()))
+        return f"{found} is loaded instead" if found else "nothing loads; try `repro doctor`"
+
+    def _call_switch(self, version: str) -> int:
+        command = [part.replace("{version}", version) for part in self.switch]
+        if command == list(self.switch):
+            command.append(version)
+        try:
+            code = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode
+        except OSError as error:
+            raise InputError(f"--switch: cannot start {command[0]!r}: {error.strerror}") from None
+        if code < 0:  # as at a shutdown, which is no verdict on the version
+            raise RebootPendingError("the switch command was killed; run this command again")
+        return code
+
+    def _is_loaded(self, version: str, search: Bisect) -> bool:
+        loaded = self.loaded()
+        for each in loaded:
+            alike = [known for known in search.versions if same_version(known, each)]
+            if len(alike) > 1:
+                raise InputError(f"{each} is loaded, which could be {' or '.join(alike)}; keep one")
+        return bool(loaded) and all(same_version(version, each) for each in loaded)
+
+
+def loaded_versions(component: str, environments: Environments, only: Framework | None) -> set[str]:
+    if component == "driver":
+        machine.cache_clear()
+        return {machine().driver or ""} - {""}
+    found = set()
+    for framework in [only] if only else FRAMEWORKS:
+        if component in ("cudnn", framework):
+            install = survey(environments.named(framework), deep=True)
+            found.add(install.cudnn_version if component == "cudnn" else install.facts.version)
+    return set(filter(None, found))

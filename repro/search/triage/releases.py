@@ -1,0 +1,59 @@
+"""The other releases that triage tries: two of cuDNN, and one of the framework."""
+
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from repro.cases.case import Case
+from repro.cases.pins import by_name
+from repro.errors import InstallError
+from repro.gpu.devices import machine
+from repro.records import Attempt
+from repro.stacks import uv
+from repro.stacks.builds import can_run, dropped_by_cudnn, rules
+from repro.stacks.environment import Environments
+from repro.stacks.overlay import framework_of, is_cudnn
+
+
+def other_releases(
+    case: Case, failure: Attempt, environments: Environments
+) -> tuple[list[str], list[str]]:
+    """Pins, and why some experiments have none."""
+    framework = case.framework or (failure.watched.framework if failure.watched else None)
+    pins, lacking = [], []
+    try:
+        python = environments.python(case)
+        have = uv.installed(python) | by_name((failure.stack.replaced or "").split())
+        for what, name, found in _experiments(have, framework, case.tier == "gpu", python):
+            if found:
+                pins.append(f"{name}=={found}")
+            else:
+                lacking.append(f"{what}: the indexes offer no other {name} that runs here")
+    except InstallError as error:
+        lacking.append(f"other releases: {error}")
+    return pins, lacking
+
+
+def _experiments(
+    have: dict[str, str], framework: str | None, on_gpu: bool, python: str
+) -> Iterator[tuple[str, str, Version | None]]:
+    def offered(name: str, specifier: str) -> Iterator[Version]:
+        return uv.releases(name, specifier, f"--python={python}")
+
+    for name in list(filter(is_cudnn, have))[:1] if on_gpu else []:
+        # Another major version is another library, which this build cannot load.
+        same = f"=={Version(have[name]).major}.*"
+        if any(map(dropped_by_cudnn, machine().usable)):
+            same += f",<{rules().cudnn.release}"
+        yield "the newest cuDNN", name, next(offered(name, f"{same},>{have[name]}"), None)
+        yield "the previous cuDNN", name, next(offered(name, f"{same},<{have[name]}"), None)
+    for name in [name for name in have if framework and framework_of(name) == framework][:1]:
+        now = Version(have[name])
+        others = (
+            version
+            for version in offered(name, f"!={now.major}.{now.minor}.*")
+            # A CUDA build in place of a CPU one would be gigabytes, and a second change.
+            if (version.local == "cpu") == (now.local == "cpu")
+            and (not on_gpu or can_run(name, version, machine()))
+        )
+        yield "another release of the framework", name, next(others, None)

@@ -1,0 +1,97 @@
+"""Which builds a driver and a card can run, from builds.toml. `setup` and `doctor` share it."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from repro.gpu.devices import Machine
+from repro.gpu.messages import Gpu
+from repro.versions import release
+from repro.vocabulary import Framework
+
+
+class Build(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    framework: Framework
+    releases: str
+    cuda: int
+    architectures: str
+    tags: tuple[str, ...] = ("",)
+    platform: str | None = None
+    extra: str | None = None
+    also: tuple[str, ...] = ()
+    any_cudnn: str | None = None
+    python: str | None = None
+    note: str | None = None
+
+    def objection(self, machine: Machine) -> str | None:
+        """Why it cannot run here."""
+        lacking = (lacks_code(self.architectures.split(), gpu) for gpu in machine.usable)
+        return next(filter(None, [*lacking, driver_too_old((self.cuda,), machine)]), None)
+
+
+class _Dropped(msgspec.Struct, frozen=True):
+    release: str
+    capability: tuple[int, int]
+    source: str
+
+
+class _Rules(msgspec.Struct, frozen=True):
+    drivers: dict[int, str]
+    cudnn: _Dropped
+    builds: list[Build]
+
+
+@cache
+def rules() -> _Rules:
+    return msgspec.toml.decode(Path(__file__).with_name("builds.toml").read_bytes(), type=_Rules)
+
+
+def can_run(framework: str, version: Version, machine: Machine) -> bool:
+    return any(
+        build.framework == framework
+        and version in SpecifierSet(build.releases)
+        and (version.local or "") in build.tags
+        and not build.objection(machine)
+        for build in rules().builds
+    )
+
+
+def driver_too_old(built: tuple[int, ...], machine: Machine) -> str | None:
+    """From CUDA 11 on, any driver of the same major version will do."""
+    needed, oldest = built[: 2 if built[0] < 11 else 1], rules().drivers.get(built[0])
+    offered = machine.cuda and (machine.cuda // 1000, machine.cuda % 1000 // 10)
+    wants = f"CUDA {'.'.join(map(str, needed))} needs {f'driver {oldest}' if oldest else 'more'}"
+    if offered and offered < needed:
+        return f"{wants}, and driver {machine.driver} runs CUDA {offered[0]}.{offered[1]} at most"
+    if oldest and () < release(machine.driver)[:1] < release(oldest)[:1]:
+        return f"{wants}, and this is {machine.driver}"
+    return None
+
+
+def lacks_code(architectures: Sequence[str], gpu: Gpu) -> str | None:
+    if not (gpu.capability and architectures) or has_code_for(architectures, gpu.capability):
+        return None
+    return f"no code for {card(gpu)}"
+
+
+def has_code_for(architectures: Sequence[str], capability: tuple[int, int]) -> bool:
+    """Machine code (sm_) runs on later minor versions, and PTX (compute_) on anything later."""
+    for architecture in architectures:
+        built = divmod(int(re.sub(r"\D", "", architecture) or 0), 10)
+        if built <= capability and (built[0] == capability[0] or not architecture.startswith("sm")):
+            return True
+    return False
+
+
+def dropped_by_cudnn(gpu: Gpu) -> bool:
+    """Whether it needs a cuDNN from before `rules().cudnn.release`."""
+    return bool(gpu.capability and gpu.capability < rules().cudnn.capability)
+
+
+def card(gpu: Gpu) -> str:
+    return f"{gpu.name} (compute capability {'.'.join(map(str, gpu.capability or '?'))})"

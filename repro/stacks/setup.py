@@ -1,0 +1,126 @@
+"""Choose each framework's release for this machine, and make its environment."""
+
+import platform
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from repro.cases.case import digest
+from repro.errors import InputError
+from repro.gpu.devices import Machine
+from repro.stacks import cache, uv
+from repro.stacks.builds import Build, card, dropped_by_cudnn, has_code_for, rules
+from repro.stacks.environment import PYTHON, set_up_pointer
+from repro.versions import release
+from repro.vocabulary import Framework
+
+_TORCH_INDEX = "PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/"
+
+
+class Choice(msgspec.Struct, kw_only=True):
+    framework: Framework
+    version: str | None  # None if no release will do
+    reason: str
+    requirements: list[str] = []
+    python: str = platform.python_version()
+    download_bytes: int | None = None  # with nothing cached, as far as the indexes say
+    interpreter: str | None = None  # once it is made
+
+
+def choose(framework: Framework, machine: Machine, system: str = sys.platform) -> Choice:
+    if machine.has_driver and machine.error:  # a CPU build would hide that
+        raise InputError(machine.why_no_gpu)
+    choice = _for_gpu(framework, machine, system) if machine.usable else _for_cpu(framework, system)
+    if choice.version:
+        choice.download_bytes = uv.download_size(choice.requirements, *_where(choice.python))
+    return choice
+
+
+def make(choice: Choice) -> None:
+    """Earlier environments stay, since a run may be using one."""
+
+    def build(folder: Path) -> None:
+        own = choice.python == platform.python_version()
+        uv.make_environment(folder, sys.executable if own else choice.python)
+        uv.install(str(folder / PYTHON), *choice.requirements)
+
+    same = digest([choice.requirements, choice.python, sys.base_prefix])
+    folder = cache.entry(cache.ENVIRONMENTS, f"{choice.framework}-{choice.version}-{same}", build)
+    draft = folder / "pointer"
+    draft.write_text(folder.name)
+    draft.replace(set_up_pointer(choice.framework))
+    choice.interpreter = str(folder / PYTHON)
+
+
+def _for_gpu(framework: Framework, machine: Machine, system: str) -> Choice:
+    passed_over: list[str] = []
+    for build in rules().builds:
+        if build.framework != framework or build.platform not in (None, system):
+            continue
+        # PyPI's torch has no CUDA on Windows.
+        tags = [tag for tag in build.tags if tag or build.platform or system == "linux"]
+        if objection := build.objection(machine):
+            passed_over += [f"not {build.releases}: {objection}"] if "" in build.tags else []
+            passed_over += filter(None, [build.note])
+            continue
+        python = min(platform.python_version(), build.python or "9", key=release)
+        offered = uv.releases(framework, build.releases, *_where(python))
+        if version := next((each for each in offered if (each.local or "") in tags), None):
+            cards = " and ".join(dict.fromkeys(map(card, machine.usable)))
+            why = [f"the newest on offer that driver {machine.driver} and {cards} can run"]
+            return Choice(
+                framework=framework,
+                version=str(version),
+                reason="; ".join([*why, *passed_over, *_notes(build, machine)]),
+                requirements=list(_requirements(build, version, machine)),
+                python=python,
+            )
+        passed_over += filter(None, [build.note])
+        if "" not in tags:
+            passed_over.append(f"for {build.releases}, set {_TORCH_INDEX}{tags[-1]}")
+    why = ["the indexes offer no release that this driver and card can run", *passed_over]
+    return Choice(framework=framework, version=None, reason="; ".join(why))
+
+
+def _requirements(build: Build, version: Version, machine: Machine) -> Iterator[str]:
+    yield f"{build.framework}{f'[{build.extra}]' if build.extra else ''}==={version}"
+    yield from build.also
+    if build.any_cudnn and any(map(dropped_by_cudnn, machine.usable)):
+        yield f"{build.any_cudnn}<{rules().cudnn.release}"
+
+
+def _notes(build: Build, machine: Machine) -> Iterator[str]:
+    yield from filter(None, [build.note])
+    if build.any_cudnn and any(map(dropped_by_cudnn, machine.usable)):
+        yield f"with a cuDNN older than {rules().cudnn.release}, which dropped this card"
+    native = build.architectures.replace("compute", "sm").split()
+    if any(gpu.capability and not has_code_for(native, gpu.capability) for gpu in machine.usable):
+        yield "it has no machine code for this card, and compiling its PTX is slow and may fail"
+
+
+def _for_cpu(framework: Framework, system: str) -> Choice:
+    where, also = _where(platform.python_version()), ["numpy"] if framework == "torch" else []
+    name, small = f"{framework}-cpu", None
+    if framework == "tensorflow":
+        small = next(uv.releases(name, "", *where), None)
+    elif system == "linux":
+        name = framework
+        small = next((v for v in uv.releases(name, "", *where) if v.local == "cpu"), None)
+    reason = "there is no GPU, so this is the newest CPU-only build on offer"
+    if not (version := small):
+        name, version = framework, next(uv.releases(framework, "", *where), None)
+        if not version:
+            reason = f"the indexes offer no release for Python {platform.python_version()}"
+            return Choice(framework=framework, version=None, reason=reason)
+        reason = "there is no GPU, but the indexes offer no smaller build than this"
+        if (framework, system) == ("torch", "linux"):
+            reason += f"; for one without CUDA, set {_TORCH_INDEX}cpu"
+    wanted = [f"{name}==={version}", *also]
+    return Choice(framework=framework, version=str(version), reason=reason, requirements=wanted)
+
+
+def _where(python: str) -> list[str]:
+    return [f"--python={sys.executable}", f"--python-version={python}"]

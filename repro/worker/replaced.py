@@ -1,0 +1,69 @@
+"""Say from which files the replaced packages load. As a module: see that they can be imported."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import importlib
+import importlib.util
+import json
+import os
+import sys
+from typing import Any
+
+from .channel import as_line
+from .libraries import loaded_libraries
+from .protocol import REPLACED_VARIABLE, Loaded
+from .watch.tell import write
+
+_PARTS = json.loads(os.environ.get(REPLACED_VARIABLE, "{}"))
+_PACKAGE_OF = {module: name for name, parts in _PARTS.items() for module in parts["modules"]}
+
+
+def main() -> None:
+    """Any other way to fail may be the very fault that is being looked for."""
+    try:
+        for parts in _PARTS.values():
+            for module in parts["modules"][:1]:
+                importlib.import_module(module)
+    except (ImportError, SyntaxError, OSError) as error:
+        print(f"{type(error).__name__}: {error}")
+        sys.exit(3)
+
+
+def loaded_files() -> dict[str, list[str]]:
+    libraries = loaded_libraries()
+    found = {
+        name: [path for path in libraries if os.path.basename(path) in parts["libraries"]]
+        for name, parts in _PARTS.items()
+    }
+    return {name: paths for name, paths in found.items() if paths}
+
+
+def found_modules() -> dict[str, list[str]]:
+    """Where they would be imported from."""
+    firsts = [module for parts in _PARTS.values() for module in parts["modules"][:1]]
+    return {name: paths for module in firsts for name, paths in _found(module).items()}
+
+
+def _found(module: str) -> dict[str, list[str]]:
+    spec = importlib.util.find_spec(module)
+    return {_PACKAGE_OF[module]: [spec.origin]} if spec and spec.origin else {}
+
+
+def install() -> None:
+    """In a user's program. Modules are told of before they load, since that may crash."""
+    write(as_line(Loaded({})))
+    sys.meta_path.insert(0, _Finder())
+    atexit.register(lambda: write(as_line(Loaded(loaded_files()))))
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        if name in _PACKAGE_OF and name not in self._seen:
+            self._seen.add(name)
+            with contextlib.suppress(Exception):
+                write(as_line(Loaded(_found(name))))
