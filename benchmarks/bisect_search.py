@@ -10,7 +10,7 @@ from collections import Counter
 
 import numpy as np
 
-from repro.search.belief import Tally, believe, best_answer, choose, is_settled
+from repro.search.belief import Tally, believe, best_answer, choose
 
 VERSIONS, SWITCH_COST, CONFIDENCE = 32, 10, 0.95
 
@@ -20,7 +20,7 @@ def search(random, low, high):
     base = np.exp(random.uniform(np.log(low), np.log(high)))
     rates = base * random.uniform(0.3, 1, VERSIONS) * (np.arange(VERSIONS) >= first_bad)
     tallies, current, totals = [Tally()] * VERSIONS, None, Counter()
-    while not is_settled(belief := believe(tallies), CONFIDENCE):
+    while (answer := best_answer(belief := believe(tallies))).confidence < CONFIDENCE:
         version, attempts = choose(belief, current, SWITCH_COST, CONFIDENCE)
         first_failure = random.geometric(rates[version]) if rates[version] else np.inf
         attempts, failed = min(attempts, first_failure), first_failure <= attempts
@@ -28,7 +28,6 @@ def search(random, low, high):
         tallies[version] = Tally(before.passed + attempts - failed, before.failed + failed)
         switched, current = version != current, version
         totals.update(switches=switched, cost=SWITCH_COST * switched + attempts, rounds=1)
-    answer = best_answer(belief)
     totals.update(right=answer.low == first_bad, claimed=answer.confidence)
     return totals
 

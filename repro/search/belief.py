@@ -2,7 +2,7 @@
 
 Versions before the first bad one never show the failure. Each bad one shows it with a chance
 of its own: an unknown base rate that all share, times an unknown factor. The ends are not
-taken on trust: that the good one fails, or the bad one does not, is possible too.
+taken on trust: that the good one fails, or the bad one does not, starts as likely as any version.
 """
 
 import bisect
@@ -15,19 +15,16 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-# Down to 0.8%, so that the confidence still holds for a fault that shows once in 100 attempts.
-_BASES = np.geomspace(0.008, 1, 16)
+# Down to 0.5%, so that the confidence still holds for a fault that shows once in 100 attempts.
+_BASES = np.geomspace(0.005, 1, 22)
 _FACTORS = np.linspace(0.33, 0.97, 6)
 _RATES = _BASES[:, None] * _FACTORS
 _HORIZONS = np.unique(np.geomspace(1, 1500, 24).round())
-# All of what follows was tuned in benchmarks/bisect_search.py.
-# Rare faults start as less likely, which shortens most searches. To make up for that, a fault
-# that looks rare must be shown with less doubt, and so must the claim that there is none.
-_PRIOR = np.minimum(1, _BASES / 0.1) ** 0.8
-_RARE, _RARE_CAUTION, _NONE_PRIOR = _BASES < 0.05, 0.9, 0.15
-_OPTIMISM = _BASES**0.7  # in choosing the next test only
-_SWITCH_WEIGHT = 2.5  # looking one step ahead undervalues staying put
-_ROUND_WEIGHT = 0.02
+# These only choose the next test, and were tuned in benchmarks/bisect_search.py. A prior that
+# favoured high rates would shorten searches further, but make the confidence false for rare faults.
+_OPTIMISM = _BASES**0.7
+_SWITCH_WEIGHT = 2.0  # looking one step ahead undervalues staying put
+_ROUND_WEIGHT = 0.05
 _RATE_WEIGHT = 0.9
 _RIVAL_WEIGHT = 0.9
 
@@ -70,8 +67,6 @@ def believe(tallies: Sequence[Tally]) -> Belief:
     log_joint[:count] = np.cumsum(if_bad[::-1], axis=0)[::-1]
     first_failure = next((i for i, tally in enumerate(tallies) if tally.failed), count)
     log_joint[first_failure + 1 :] = -np.inf
-    log_joint += np.log(_PRIOR)
-    log_joint[count] += np.log(_NONE_PRIOR)
     joint = np.exp(log_joint - log_joint.max())
     return Belief(tallies, joint / joint.sum(), factors / factors.sum(2, keepdims=True))
 
@@ -86,11 +81,6 @@ def best_answer(belief: Belief) -> Answer:
             answers.append(Answer(possible[0], possible[-1], min(mass, 1.0)))
             low = index + 1
     return max(answers, key=lambda answer: answer.confidence)
-
-
-def is_settled(belief: Belief, confidence: float) -> bool:
-    rare = float(belief.joint[:-1, _RARE].sum())
-    return 1 - best_answer(belief).confidence <= (1 - confidence) * (1 - _RARE_CAUTION * rare)
 
 
 def choose(
@@ -140,7 +130,7 @@ def choose(
     def settles(passes: int) -> bool:
         tallies, before = list(belief.tallies), belief.tallies[version]
         tallies[version] = before._replace(passed=before.passed + passes)
-        return is_settled(believe(tallies), confidence)
+        return best_answer(believe(tallies)).confidence >= confidence
 
     return version, bisect.bisect(range(1, most), False, key=settles) + 1 if settles(most) else most
 

@@ -11,7 +11,7 @@ from repro.analysis.evidence import Bearing, bearing
 from repro.cases.pins import by_name
 from repro.errors import InputError, suggest
 from repro.records import ANOTHER_COPY, Attempt
-from repro.search.belief import Answer, Belief, Tally, believe, best_answer, choose, is_settled
+from repro.search.belief import Answer, Belief, Tally, believe, best_answer, choose
 from repro.stacks.overlay import framework_of, is_cudnn
 from repro.store.run import Run
 from repro.store.state import STATE_VERSION, load_state, save_state
@@ -203,7 +203,7 @@ class Standing(msgspec.Struct, kw_only=True):
 def standing(search: Bisect) -> Standing:
     belief, order = search.belief(), search.good_to_bad
     answer = best_answer(belief)
-    if is_settled(belief, search.confidence):
+    if answer.confidence >= search.confidence:
         return _conclusion(search, answer)
     current = order.index(search.entries[-1].version) if search.entries else None
     # The bad end shows which failure to chase, so it goes first unless that is known.

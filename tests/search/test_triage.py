@@ -75,7 +75,7 @@ def tried(failing, **failure):
 def test_only_changes_that_apply_are_tried_the_likeliest_first():
     big = case(model="stacked", framework="tensorflow", tier="gpu", batch_size=64, mask="right")
     assert tried(big)["batch_size"] == [32, 8, 1]
-    assert set(tried(big, isolation="fork")) == set(changes()) - {"card"}
+    assert set(tried(big, isolation="fork")) == set(changes()) - {"card", "with"}
     assert list(tried(big, cause="mask-rejected"))[:2] == ["cudnn", "mask"]
     assert list(tried(big, cause="out-of-memory"))[:2] == ["batch_size", "seq_length"]
     assert not {"cudnn", "tier"} & set(tried(big, outcome="fallback"))

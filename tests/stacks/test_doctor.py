@@ -8,7 +8,8 @@ import pytest
 
 from repro.gpu.devices import Machine
 from repro.gpu.messages import Gpu
-from repro.stacks.doctor import examine_machine, has_code_for
+from repro.stacks.builds import has_code_for
+from repro.stacks.doctor import examine_machine
 from tests.support.standin import compile_library
 
 TORCH = """
