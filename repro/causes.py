@@ -10,7 +10,6 @@ from repro.vocabulary import Cause, Outcome, Tier
 
 class CauseFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     meaning: str
-    advice: str
     outcome: Outcome = "error"
     fatal_on: tuple[Tier, ...] = ()
     raises_xids: bool = False

@@ -1,11 +1,13 @@
 """What a journal holds. Users store these: add fields with defaults, and never change one."""
 
+from collections.abc import Collection
 from typing import Literal, Self
 
 import msgspec
 from msgspec.structs import force_setattr, replace
 
 from repro.cases.case import Case
+from repro.cases.pins import by_name
 from repro.endings import Limit
 from repro.vocabulary import Cause, Framework, Outcome, Phase, Signature
 from repro.wording import inert
@@ -107,6 +109,10 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     cut_short: bool = False  # it passed as far as the time budget let it go
     confidence: str | None = None
     evidence: list[str] = []
+    was_unknown: bool = False  # the first release had no name for this cause
+    advice: list[str] = []
+    next: str | None = None  # the command that would settle it, in a word
+    known_faults: list[str] = []  # by name
     tail: str = ""
     log: str | None = None  # relative to the run's folder in the journal, absolute once loaded
     rerun: str | None = None
@@ -152,6 +158,24 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def signature(self) -> Signature:
         return Signature(self.outcome, self.cause, self.ending, self.phase)
+
+    @property
+    def not_loaded(self) -> list[str]:
+        """The replaced packages that it was not seen to load."""
+        return [
+            name for name in by_name((self.stack.replaced or "").split()) if name not in self.loaded
+        ]
+
+    @property
+    def _signatures(self) -> list[Signature]:
+        """What was stored or written as `unknown` must match once its cause has a name."""
+        return [self.signature, *([replace(self.signature, cause="unknown")] * self.was_unknown)]
+
+    def shows(self, wanted: Signature) -> bool:
+        return any(map(wanted.matches, self._signatures))
+
+    def is_among(self, known: Collection[Signature]) -> bool:
+        return any(signature in known for signature in self._signatures)
 
 
 def case_key(case: str, host: str | None) -> str:

@@ -20,3 +20,9 @@ def same_version(wanted: str, loaded: str) -> bool:
     numbers = all(a == b for a, b in zip(ours.release, theirs.release, strict=False))
     builds = None in (ours.local, theirs.local) or ours.local == theirs.local
     return numbers and builds and (ours.pre, ours.dev) == (theirs.pre, theirs.dev)
+
+
+def cudnn_version(number: int) -> str:
+    """From what cudnnGetVersion gives: 8907 is 8.9.7, and 92400 is 9.24.0."""
+    major, rest = divmod(number, 10_000 if number >= 90_000 else 1000)
+    return f"{major}.{rest // 100}.{rest % 100}"

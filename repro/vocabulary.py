@@ -40,6 +40,9 @@ Cause = Literal[
     "gpu-lost",
     "hardware",
     "native-crash",
+    "program-error",
+    "host-memory",
+    "collective-timeout",
     "unknown",
     "none",
 ]

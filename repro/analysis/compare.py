@@ -109,7 +109,7 @@ def _failures(
     old: Sequence[Attempt], new: Sequence[Attempt], known: Sequence[Signature], alpha: float
 ) -> tuple[Change, str]:
     before, after = exposure(old), exposure(new)
-    unseen = [a for a in new if a.failed and a.signature not in known]
+    unseen = [a for a in new if a.failed and not a.is_among(known)]
     if not before.attempts:  # a new case may declare its failure
         unseen = [a for a in unseen if a.excuse != "expected"]
     if unseen:

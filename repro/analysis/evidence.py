@@ -65,7 +65,7 @@ def _parts(stacks: Sequence[Stack], recorded: bool) -> dict[str, set[str]]:
 def bearing(attempt: Attempt, case: Case, chased: Signature | None) -> Bearing:
     """What an attempt says of the failure that a search is chasing, or of any if that is None."""
     if attempt.failed:
-        return "shows" if chased and chased.matches(attempt.signature) else "other"
+        return "shows" if chased and attempt.shows(chased) else "other"
     had_no_chance = attempt.cut_short or (chased and chased.needs_check and case.skips_check)
     return "clears" if attempt.ran and not had_no_chance else "none"
 

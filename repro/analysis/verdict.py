@@ -92,6 +92,10 @@ def _caveats(run: Run) -> list[str]:
         kind = kind_of(run.cases[attempt.case])
         if attempt.outcome == "passed" and (doubt := kind.doubt_about(attempt)):
             doubted[doubt].append(attempt.key)
+        for name in attempt.not_loaded if attempt.outcome == "passed" else []:
+            doubted[f"{name} WAS NOT SEEN TO LOAD, so its release was not tested"].append(
+                attempt.key
+            )
     caveats += [f"{doubt}: {listed(keys, 3)}" for doubt, keys in doubted.items()]
     readings = [(attempt.key, attempt.gpu) for attempt in run.attempts if attempt.gpu]
     if blind := [key for key, gpu in readings if not gpu.xid_sources]:

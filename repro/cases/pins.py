@@ -15,7 +15,7 @@ def parse_pins(typed: Iterable[str]) -> Pins:
     """Sorted, and spelled in one way. Each text may hold several, with spaces between."""
     versions: dict[str, Version] = {}
     for text in typed:
-        for word in re.sub(r"\s*==\s*", "==", text).split():
+        for word in re.sub(r"\s*==\s*", "==", text).split() or [""]:
             try:
                 name, _, number = word.partition("==")
                 name, version = canonicalize_name(name, validate=True), Version(number)

@@ -91,7 +91,9 @@ def _case(
         raise InputError("env: the lease sets CUDA_VISIBLE_DEVICES; set it for the run instead")
     env = {key: str(value) for key, value in settings.env.items()}
     case = Case(id="", name=name, tier=tier, job=job, limits=limits, env=env)
-    case = replace(case, pins=parse_pins([settings.pins]), expect=settings.expect)
+    case = replace(
+        case, pins=parse_pins(filter(None, [settings.pins.strip()])), expect=settings.expect
+    )
     return replace(case, id=case_id(case))
 
 

@@ -23,7 +23,7 @@ def explain(
     """Say what went wrong in anyone's log."""
     from repro.diagnosis import explanation
     from repro.diagnosis.diagnose import diagnose
-    from repro.diagnosis.logtext import read_chunks
+    from repro.diagnosis.logfile import read_chunks
 
     with contextlib.nullcontext(sys.stdin.buffer) if log == "-" else open(log, "rb") as stream:
         diagnosis = diagnose(read_chunks(stream, log))

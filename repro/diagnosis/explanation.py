@@ -7,7 +7,10 @@ from repro.cases.resolve import plain_case
 from repro.cases.settings import ModelSettings
 from repro.cases.writer import matrix_text
 from repro.causes import causes
+from repro.diagnosis import advice
+from repro.diagnosis.clues import Clues
 from repro.diagnosis.diagnose import Diagnosis
+from repro.diagnosis.known_faults import KnownFault, matching
 from repro.diagnosis.shapes import PRINTED_BY, Found, model_of
 from repro.vocabulary import FRAMEWORKS
 from repro.wording import labelled, size
@@ -20,7 +23,11 @@ def as_json(diagnosis: Diagnosis) -> dict[str, object]:
         "cause": diagnosis.cause,
         "confidence": diagnosis.confidence,
         "meaning": causes()[diagnosis.cause].meaning,
-        "advice": causes()[diagnosis.cause].advice,
+        "advice": " ".join([*_steps(diagnosis), f"Next: {_next(diagnosis)}"]),
+        "steps": _steps(diagnosis),
+        "next": _next(diagnosis),
+        "clues": diagnosis.clues,
+        "known_faults": _known(diagnosis),
         "evidence": diagnosis.evidence,
         "shape": shape and shape.shape,
         "estimated_bytes": shape and estimate(model_of(shape), PRINTED_BY).total,
@@ -32,10 +39,35 @@ def as_text(diagnosis: Diagnosis) -> str:
     rows = [
         ("cause", f"{diagnosis.cause}: {cause.meaning} ({diagnosis.confidence} confidence)"),
         ("evidence", "\n".join(diagnosis.evidence)),
-        ("try", cause.advice),
+        ("stack", _stack(diagnosis.clues)),
         *(_shape_rows(diagnosis.shape) if diagnosis.shape else []),
+        *(("resembles", str(fault)) for fault in _known(diagnosis)),
+        ("try", advice.numbered(_steps(diagnosis))),
+        ("next", _next(diagnosis)),
     ]
     return labelled(rows)
+
+
+def _steps(diagnosis: Diagnosis) -> list[str]:
+    return advice.steps(diagnosis.signature, diagnosis.clues)
+
+
+def _next(diagnosis: Diagnosis) -> str:
+    return advice.COMMANDS[diagnosis.signature.next]
+
+
+def _known(diagnosis: Diagnosis) -> list[KnownFault]:
+    if diagnosis.cause == "none":
+        return []
+    failure = {"failed": True, "cause": diagnosis.cause}
+    return matching(diagnosis.clues, diagnosis.calls, failure, diagnosis.texts)
+
+
+def _stack(clues: Clues) -> str:
+    labels = {"card": "", "driver": "driver ", "cuda": "CUDA ", "cudnn": "cuDNN "}
+    parts = [label + value for name, label in labels.items() if (value := getattr(clues, name))]
+    framework = clues.framework and f"{clues.framework} {clues.release or ''}".strip()
+    return ", ".join(filter(None, [*parts, framework, "Windows" * clues.windows]))
 
 
 def _shape_rows(found: Found) -> list[tuple[str, str]]:
@@ -50,7 +82,7 @@ def _shape_rows(found: Found) -> list[tuple[str, str]]:
         f"  {size(needed.activations)} of inputs, outputs and their gradients",
         f"  {size(needed.total - needed.weights - per_step)} of optimizer state and CUDA context",
     ]
-    if per_step > 10 * needed.weights:
+    if per_step > 10 * needed.weights and shape.seq_length > shape.batch_size:
         memory.append(
             f"The middle three grow with sequence length x batch size: "
             f"{size(per_step / shape.seq_length)} for each of {shape.seq_length:,} time steps.\n"

@@ -9,6 +9,8 @@ from repro.cases.model import CELLS, Activation, Cell, Dense, Model
 from repro.vocabulary import Framework
 
 PRINTED_BY: Framework = "tensorflow"
+# In any text in which one of the two functions below can find a shape.
+SHAPE_SIGN = rb"\[\s*r\s*n\s*n\s*_\s*m|function cudnnrnn"
 _LISTS = re.compile(rb"\[([a-z_,]+)\]:\[?(\d{1,10}(?:,\d{1,10})*)")
 _LOGGED_CALL = re.compile(rb"function cudnnrnn(?:forward|backward)\w*\(\) called:\s*((?:\ni! .*)+)")
 _MODES: dict[int, Cell] = {0: "rnn", 1: "rnn", 2: "lstm", 3: "gru"}

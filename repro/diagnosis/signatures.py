@@ -1,7 +1,7 @@
-"""Load signatures.toml and causes.toml, and compile the patterns."""
+"""Load signatures.toml, and compile the patterns."""
 
 import re
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,22 +11,27 @@ import re2
 from repro.vocabulary import Cause
 
 Confidence = Literal["high", "medium", "low"]
+Next = Literal["doctor", "watch", "triage", "bisect"]
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]])+\]|\(\?:|\{[\d,]+\}|.", re.S)
 
 
-class LogSignature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class LogSignature(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     source: str
     cause: Cause = "none"
     confidence: Confidence = "high"
     harmless: bool = False
-    explains: tuple[Cause, ...] = ()
+    name: str | None = None
+    explains: tuple[str, ...] = ()
+    was_unknown: bool = False
+    advice: tuple[str, ...] = ()
+    next: Next = "watch"
     text: tuple[str, ...] = ()
     cudnn_status: tuple[int, ...] = ()
     cuda_error: tuple[int, ...] = ()
     xid: tuple[int, ...] = ()
     ntstatus: tuple[int, ...] = ()
 
-    @property
+    @cached_property
     def pattern(self) -> bytes:
         codes = [f"0x{code:08x}|{code}|{code - 2**32}" for code in self.ntstatus]
         numbered = {
@@ -35,15 +40,15 @@ class LogSignature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             r"xid(?:\s*\([^)]*\))?[\s:]+": self.xid,
             r"(?:^|[^\w.])": codes,
         }
-        patterns = [_wrappable(text) for text in self.text] + [
-            rf"{_wrappable(prefix)}(?:{'|'.join(map(str, numbers))})(?:[^\w.-]|\.\D|$)"
+        patterns = [wrappable(text) for text in self.text] + [
+            rf"{wrappable(prefix)}(?:{'|'.join(map(str, numbers))})(?:[^\w.-]|\.\D|$)"
             for prefix, numbers in numbered.items()
             if numbers
         ]
         return "|".join(patterns).encode()
 
 
-def _wrappable(pattern: str) -> str:
+def wrappable(pattern: str) -> str:
     """Let a terminal or an editor have broken the line anywhere."""
     wrapped, previous = [], "|"
     for token in _TOKEN.findall(pattern):
@@ -59,21 +64,46 @@ def _is_literal(token: str) -> bool:
     return len(token) == 1 and (token.isalnum() or token in "_-:/,=")
 
 
+class _File(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    phrases: dict[str, dict[str, str]]
+    lists: dict[str, list[str]]
+    signatures: list[LogSignature]
+
+
 @cache
-def signatures() -> list[tuple[LogSignature, Any]]:
-    data = Path(__file__).with_name("signatures.toml").read_bytes()
-    loaded = msgspec.toml.decode(data, type=dict[str, list[LogSignature]])["signatures"]
-    return [(signature, _compiled(signature.pattern)) for signature in loaded]
+def table() -> _File:
+    return msgspec.toml.decode(Path(__file__).with_name("signatures.toml").read_bytes(), type=_File)
+
+
+@cache
+def signatures() -> list[LogSignature]:
+    """Those that can match."""
+    return [signature for signature in table().signatures if signature.pattern]
 
 
 @cache
 def any_of(causes: frozenset[Cause]) -> Any:
     """One pattern for all the signatures of these causes."""
-    return _compiled(b"|".join(each.pattern for each, _ in signatures() if each.cause in causes))
+    return compiled(b"|".join(each.pattern for each in signatures() if each.cause in causes))
 
 
-def _compiled(pattern: bytes) -> Any:
+@cache
+def compiled(pattern: bytes) -> Any:
+    return re2.compile(pattern, _options())
+
+
+@cache
+def all_at_once(patterns: tuple[bytes, ...]) -> Any:
+    """Its `Match` says in one pass which of them occur."""
+    searches = re2.Set.SearchSet(_options())
+    for pattern in patterns:
+        searches.Add(pattern)
+    searches.Compile()
+    return searches
+
+
+def _options() -> Any:
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # logs hold any bytes
-    options.max_mem = 32 * 2**20
-    return re2.compile(pattern, options)
+    options.max_mem = 96 * 2**20
+    return options

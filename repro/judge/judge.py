@@ -12,10 +12,11 @@ from repro.diagnosis.logtext import tail
 from repro.diagnosis.shapes import find_shape
 from repro.endings import is_crash, name_ending, name_timeout, never_started
 from repro.judge import samples
+from repro.judge.lookup import with_advice, with_risks
 from repro.judge.observed import CutOff, Exited, Lost, Observed, TimedOut
 from repro.kinds import kind_of
 from repro.kinds.kind import Ruling
-from repro.records import ANOTHER_COPY, Attempt, Excuse, GpuReadings
+from repro.records import Attempt, Excuse, GpuReadings
 from repro.vocabulary import Cause, Signature
 from repro.wording import duration
 from repro.worker.protocol import Call
@@ -55,7 +56,9 @@ def judge(
         last_call=_last_call(observed),
     )
     if attempt.failed:
-        attempt = _diagnosed(attempt, observed, ruling)
+        attempt = _diagnosed(attempt, case, observed, ruling)
+    else:
+        attempt = with_risks(attempt, case)
     return replace(attempt, excuse=_excuse(attempt, case, observed, baseline))
 
 
@@ -127,7 +130,7 @@ def _ending(observed: Observed) -> str | None:
     return None
 
 
-def _diagnosed(attempt: Attempt, observed: Observed, ruling: Ruling) -> Attempt:
+def _diagnosed(attempt: Attempt, case: Case, observed: Observed, ruling: Ruling) -> Attempt:
     gpu = observed.gpu or GpuReadings()
     at_least: Cause = "unknown"
     if gpu.lost:
@@ -138,13 +141,15 @@ def _diagnosed(attempt: Attempt, observed: Observed, ruling: Ruling) -> Attempt:
         at_least = "fallback"
     crash = attempt.ending if attempt.outcome == "crashed" else None
     diagnosis = diagnose([observed.own_output], crash, gpu.xids, at_least, ruling.causes)
-    return replace(
+    attempt = replace(
         attempt,
         cause=diagnosis.cause,
+        was_unknown=diagnosis.was_unknown,
         confidence=diagnosis.confidence,
         evidence=diagnosis.evidence,
         tail=tail(observed.output),
     )
+    return with_advice(attempt, case, diagnosis)
 
 
 def _excuse(
@@ -152,13 +157,13 @@ def _excuse(
 ) -> Excuse | None:
     if not attempt.ran:  # a worker may find that its release lacks what the case needs
         return "unsupported" if isinstance(observed.end, Exited) else None
-    if not attempt.failed or attempt.outcome == "lost" or ANOTHER_COPY in attempt.loaded.values():
+    if not attempt.failed or attempt.outcome == "lost" or observed.wrong_release:
         return None
     if isinstance(observed.end, Exited) and never_started(observed.end.code, observed.output):
         return None  # nothing was tested
     # Beside most causes an Xid is a second failure, which no known one excuses.
     if attempt.gpu and attempt.gpu.xids and not causes()[attempt.cause].raises_xids:
         return None
-    if case.expect and case.expect.matches(attempt.signature):
+    if case.expect and attempt.shows(case.expect):
         return "expected"
-    return "baseline" if attempt.signature in baseline else None
+    return "baseline" if attempt.is_among(baseline) else None

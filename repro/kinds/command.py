@@ -9,7 +9,6 @@ from functools import reduce
 import regex
 
 from repro.cases.case import Case, Command
-from repro.cases.pins import by_name
 from repro.isolation.progress import Progress, Told
 from repro.kinds.kind import Program, Ruling, shortfall
 from repro.records import Attempt
@@ -45,8 +44,6 @@ class CommandKind:
         return 0
 
     def doubt_about(self, passed: Attempt) -> str | None:
-        if unused := by_name((passed.stack.replaced or "").split()).keys() - passed.loaded.keys():
-            return f"{min(unused)} WAS NEVER IMPORTED, so its release was not tested"
         silent = self.job.progress is not None and not passed.steps
         return "passed, but the progress pattern counted no step" if silent else None
 

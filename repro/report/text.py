@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 from rich.console import Console
@@ -12,10 +13,13 @@ from repro.analysis.patterns import patterns
 from repro.analysis.rates import ASSUMPTION, Exposure, exposure
 from repro.analysis.verdict import Verdict, status
 from repro.causes import causes
+from repro.diagnosis import advice
+from repro.diagnosis.clues import Clues
+from repro.diagnosis.known_faults import known_faults
 from repro.records import Attempt, GpuReadings
 from repro.report import calls
 from repro.store.run import Run
-from repro.wording import duration, inert, labelled, size
+from repro.wording import command_line, duration, inert, labelled, size
 
 _VERBS = {
     "error": "ended in an error",
@@ -53,14 +57,35 @@ def details(attempt: Attempt) -> list[tuple[str, str]]:
         ("cause", f"{attempt.cause}: {cause.meaning}{sure}"),
         ("evidence", "\n".join(attempt.evidence)),
         ("last call", calls.last_call(attempt)),
-        ("try", cause.advice if known else ""),
+        *(("resembles", fault) for fault in _known_faults(attempt)),
+        ("try", advice.numbered(attempt.advice or _usual_advice(attempt))),
         ("stack", str(attempt.stack)),
         ("gpu", _readings(attempt.gpu) if attempt.gpu else ""),
         ("log", attempt.log or ""),
         ("rerun", attempt.rerun or ""),
         ("output", attempt.tail),
+        ("next", next_command(attempt) if attempt.failed else ""),
     ]
     return [(label, value) for label, value in rows if value]
+
+
+def next_command(failed: Attempt) -> str:
+    if failed.next == "doctor":
+        return "repro doctor"
+    run = Path(failed.log).parents[1] if failed.log else Path("results")
+    run = run.relative_to(Path.cwd()) if run.is_relative_to(Path.cwd()) else run
+    return command_line(["repro", "triage", failed.case, "--run", str(run)])
+
+
+def _usual_advice(attempt: Attempt) -> list[str]:
+    """The first release stored none."""
+    if attempt.cause in ("unknown", "none"):
+        return []
+    return advice.steps(advice.usual_signature(attempt.cause), Clues())
+
+
+def _known_faults(attempt: Attempt) -> list[str]:
+    return [str(known_faults()[name]) for name in attempt.known_faults if name in known_faults()]
 
 
 def failure(attempt: Attempt) -> str:
@@ -138,6 +163,10 @@ def call_lines(run: Run) -> list[str]:
         for line in [
             f"calls of {key}:",
             *(f"  {each}" for each in calls.all_calls(attempt).splitlines()),
+            *(
+                f"a call has the trigger of a known fault: {fault}"
+                for fault in ([] if attempt.failed else _known_faults(attempt))
+            ),
         ]
     ]
 

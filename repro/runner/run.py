@@ -82,7 +82,7 @@ class Runner:
             if not (allowed := allowance(case, deadline - time.monotonic(), attempts)):
                 break
             attempts.append(self.attempt(case, placement, allowed))
-            if header.until_failure and attempts[-1].failed:
+            if header.until_failure and attempts[-1].fails_run:
                 break
         return attempts
 

@@ -96,8 +96,9 @@ class Bisect(msgspec.Struct, kw_only=True):
     def record_run(self, version: str, run: Run) -> Entry:
         recorded = {attempt for entry in self.entries for attempt in entry.attempts}
         attempts = [a for a in run.attempts if a.ran and a.id not in recorded]
+        attempts = [a for a in attempts if a.failed or self.package not in a.not_loaded]
         if not attempts:
-            raise InputError(f"{run.name} has no attempts that are not recorded already")
+            raise InputError(f"{run.name} has no new attempts that bear on this search")
         self._require_stack(version, attempts, run.name)
         adopted = self.chased is None and self._adopt(version, attempts)
         counts: dict[str, Counter[Bearing]] = defaultdict(Counter)

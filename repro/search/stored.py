@@ -39,7 +39,7 @@ def count_stored(search: Bisect, runs: Sequence[Run]) -> int:
     measures: dict[str, tuple[Case, Stack]] = {}
     for _, run in pieces:
         for attempt in run.attempts:
-            if attempt.failed and search.chased and search.chased.matches(attempt.signature):
+            if attempt.failed and search.chased and attempt.shows(search.chased):
                 measures.setdefault(attempt.case, (run.cases[attempt.case], attempt.stack))
     used = 0
     for version, run in pieces:

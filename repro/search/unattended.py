@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import Version
+
 from repro.errors import InputError, UnavailableError
 from repro.isolation.progress import Progress
 from repro.isolation.spawning import spawn
@@ -86,7 +88,7 @@ class Unattended:
         version = search.pending.version
         for folders in find_runs(self.folder / search.pending.results):
             run = load_run(folders)
-            if search.package and (problem := _not_loaded(run, search.package)):
+            if search.package and (problem := _not_loaded(run, search.package, version)):
                 self._skip(version, problem, search)
             elif any(attempt.ran for attempt in run.attempts):
                 entry = search.record_run(version, run)
@@ -99,10 +101,13 @@ class Unattended:
         search.save(self.folder)
 
 
-def _not_loaded(run: Run, package: str) -> str | None:
+def _not_loaded(run: Run, package: str, version: str) -> str | None:
     ran = [attempt for attempt in run.attempts if attempt.ran]
     if any(attempt.loaded.get(package) == ANOTHER_COPY for attempt in ran):
         return "another copy of it was loaded"
+    for loaded in {attempt.loaded.get(package, version) for attempt in ran}:
+        if Version(Version(loaded).public) != Version(version):
+            return f"it is not on offer for these cases, which got {loaded}"
     # A crash may come before a program can say what it has loaded.
     unused = all(package not in a.loaded and a.outcome in ("passed", "fallback") for a in ran)
     return "no case loaded it" if ran and unused else None

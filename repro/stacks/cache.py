@@ -13,11 +13,13 @@ from platformdirs import user_cache_path
 from repro.errors import InputError, InstallError
 
 ENVIRONMENTS, OVERLAYS, DOWNLOADS = "environments", "overlays", "downloads"
-_DRAFTS, _LOCKS = "drafts", "locks"
+_NAME, _DRAFTS, _LOCKS = "cudnn-rnn-repro", "drafts", "locks"
 
 
 def folder() -> Path:
-    return Path(os.environ.get("REPRO_CACHE") or user_cache_path("cudnn-rnn-repro")).resolve()
+    """Never REPRO_CACHE itself, which may hold the user's own files."""
+    chosen = os.environ.get("REPRO_CACHE")
+    return (Path(chosen, _NAME) if chosen else user_cache_path(_NAME)).resolve()
 
 
 def entry(kind: str, name: str, build: Callable[[Path], None]) -> Path:

@@ -1,17 +1,19 @@
 """Faults of an install that show without training anything."""
 
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from repro.causes import causes
+from repro.diagnosis.clues import Clues
 from repro.diagnosis.diagnose import diagnose
+from repro.diagnosis.known_faults import for_versions
 from repro.diagnosis.logtext import tail
 from repro.gpu.devices import DRIVER_MISMATCH, Machine
 from repro.records import Finding
 from repro.stacks.builds import card, driver_too_old, dropped_by_cudnn, lacks_code, rules
 from repro.stacks.install import Install
-from repro.stacks.known_faults import known_faults
 from repro.versions import release
 
 _KERNEL_MODULE = Path("/proc/driver/nvidia/version")
@@ -35,7 +37,9 @@ def examine_machine(machine: Machine) -> Iterator[Finding]:
     for gpu in machine.gpus:
         if not (gpu.uuid or gpu.forbidden):
             yield Finding(
-                "gpu-lost", f"GPU {gpu.index} does not answer", causes()["gpu-lost"].advice
+                "gpu-lost",
+                f"GPU {gpu.index} does not answer",
+                "read the kernel log, then power-cycle",
             )
         if gpu.driver_model == 0:
             yield Finding(
@@ -44,7 +48,7 @@ def examine_machine(machine: Machine) -> Iterator[Finding]:
                 "for long sequences, use a card in TCC mode or a smaller batch",
                 "warning",
             )
-    yield from known_faults("driver", machine.driver)
+    yield from _warnings(Clues(driver=machine.driver, windows=sys.platform == "win32"))
 
 
 def examine(install: Install, machine: Machine) -> list[Finding]:
@@ -54,7 +58,14 @@ def examine(install: Install, machine: Machine) -> list[Finding]:
         *_loading(install, machine),
         *_files(install),
         *_fit(install, machine),
-        *known_faults("cudnn", install.cudnn_version),
+        *_warnings(
+            Clues(
+                framework=install.environment.framework,
+                release=install.framework_version,
+                cudnn=install.cudnn_version,
+                cuda=install.cuda_version,
+            )
+        ),
     ]
     return [finding.about(install.environment.framework) for finding in findings]
 
@@ -70,6 +81,12 @@ def describe(install: Install) -> dict[str, str]:
         "cudnn": install.cudnn_version or "none loads",
         "files": "\n".join(install.facts.cudnn_files),
     }
+
+
+def _warnings(clues: Clues) -> Iterator[Finding]:
+    for fault in for_versions(clues):
+        message = f"{fault.title}. Versions: {fault.versions} ({fault.credit})"
+        yield Finding(fault.cause, message, fault.fix, "warning")
 
 
 def _loading(install: Install, machine: Machine) -> Iterator[Finding]:

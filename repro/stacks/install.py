@@ -8,6 +8,7 @@ from repro.errors import InputError
 from repro.isolation.asking import ask
 from repro.shipped import WORKER
 from repro.stacks.environment import Environment
+from repro.versions import cudnn_version
 from repro.worker.protocol import Surveyed
 
 _PATIENCE = 300.0
@@ -47,10 +48,7 @@ class Install:
 
     @property
     def cudnn_version(self) -> str | None:
-        if not (number := self.facts.cudnn_number):
-            return None
-        major, rest = divmod(number, 10_000 if number >= 90_000 else 1000)
-        return f"{major}.{rest // 100}.{rest % 100}"
+        return cudnn_version(self.facts.cudnn_number) if self.facts.cudnn_number else None
 
     @property
     def absence(self) -> str | None:

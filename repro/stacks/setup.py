@@ -26,7 +26,7 @@ class Choice(msgspec.Struct, kw_only=True):
     reason: str
     requirements: list[str] = []
     python: str = platform.python_version()
-    download_bytes: int | None = None  # with nothing cached, as far as the indexes say
+    download_bytes: int | None = None  # with nothing cached
     interpreter: str | None = None  # once it is made
 
 

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from uv import find_uv_bin
 
-from repro.cases.pins import as_pins, by_name
+from repro.cases.pins import as_pins
 from repro.errors import InstallError, UnavailableError
 from repro.stacks.cache import DOWNLOADS, ENVIRONMENTS, folder, use
 
@@ -73,7 +73,7 @@ def releases(name: str, specifier: str, *where: str) -> Iterator[Version]:
             found = _compile([asked], "--no-deps", "--no-build", *where)
         except UnavailableError:
             return
-        version = Version(by_name(found.split())[name])
+        version = Version(_versions(found)[name])
         yield version
         wanted.append(f"!={version}")
 
@@ -85,13 +85,14 @@ def resolve(requirements: Sequence[str], python: str, *options: str) -> dict[str
         Path(temporary, "overrides").write_text("\n".join(requirements))
         files = ["--output-file", f"{temporary}/kept", "--overrides"]
         files.append(Path(temporary, "overrides").as_uri())  # uv would split a path at spaces
-        return by_name(_compile(requirements, f"--python={python}", *files, *options).split())
+        return _versions(_compile(requirements, f"--python={python}", *files, *options))
 
 
-def download_size(requirements: Sequence[str], *where: str) -> int:
-    """As far as the indexes say."""
+def download_size(requirements: Sequence[str], *where: str) -> int | None:
+    """None unless the indexes give every size."""
     lock = msgspec.toml.decode(_compile(requirements, "--format=pylock.toml", *where), type=_Lock)
-    return sum(each.wheels[0].size for each in lock.packages if each.wheels)
+    sizes = [each.wheels[0].size for each in lock.packages if each.wheels]
+    return sum(sizes) if all(sizes) else None
 
 
 def make_environment(path: Path, python: str) -> None:
@@ -115,6 +116,10 @@ def install(python: str, *arguments: str, seconds: float | None = None) -> None:
         _uv(*command)  # once more, to read why
 
 
+def _versions(compiled: str) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^(\w[\w.-]*)==(\S+)", compiled))
+
+
 def _compile(requirements: Sequence[str], *options: str) -> str:
     plain = ["--no-header", "--no-annotate"]
     return _uv("pip", "compile", "-", *plain, *options, stdin="\n".join(requirements))
@@ -133,6 +138,7 @@ def _uv(*arguments: str, stdin: str = "", offline: bool = False) -> str:
     if not done.returncode:
         return done.stdout
     said = " ".join(done.stderr[max(0, done.stderr.find("error:")) :].split())
+    said = re.sub(r"(?<=://)[^/@\s]+@", "", said)  # an index's password
     said = said.removeprefix("error: ").replace(" cause:", ":")[:600]
     if _FULL_DISK.search(done.stderr):
         advice = "run `repro cache --clear`, or set REPRO_CACHE to another disk"

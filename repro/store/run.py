@@ -46,7 +46,7 @@ class Run:
 def is_finished(attempts: Sequence[Attempt], header: Opened) -> bool:
     """Whether a case needs no more attempts. One that killed the machine is not tried again."""
     needed = 1 if header.budget else header.repeat
-    if header.until_failure and any(attempt.failed for attempt in attempts):
+    if header.until_failure and any(each.failed and each.fails_run for each in attempts):
         return True
     return sum(attempt.ran for attempt in attempts) >= needed or any(
         attempt.outcome == "lost" or (attempt.excuse and not attempt.ran) for attempt in attempts

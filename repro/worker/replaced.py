@@ -55,7 +55,19 @@ def install() -> None:
     """In a user's program. Modules are told of before they load, since that may crash."""
     write(as_line(Loaded({})))
     sys.meta_path.insert(0, _Finder())
-    atexit.register(lambda: write(as_line(Loaded(loaded_files()))))
+    atexit.register(_tell_libraries)
+    leave = os._exit
+
+    def tell_and_leave(status: int) -> Any:
+        _tell_libraries()
+        leave(status)
+
+    vars(os)["_exit"] = tell_and_leave  # as multiprocessing's children leave
+
+
+def _tell_libraries() -> None:
+    with contextlib.suppress(Exception):
+        write(as_line(Loaded(loaded_files())))
 
 
 class _Finder:

@@ -1,4 +1,6 @@
+import gzip
 import io
+import json
 import subprocess
 import sys
 import textwrap
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 
 from repro.cases.matrix import load_matrix
 from repro.causes import causes
-from repro.diagnosis import logtext
+from repro.diagnosis import advice, logfile, logtext
 from repro.diagnosis.diagnose import diagnose
 from repro.diagnosis.explanation import as_matrix
 from repro.diagnosis.shapes import Shape
@@ -25,7 +27,39 @@ RETRY = (
     "W bfc_allocator.cc:1] Allocator (GPU_0_bfc) ran out of memory trying to allocate 2.1GiB with "
     "freed_by_count=0. The caller indicates that this is not a failure, but may mean more."
 )
+FAILED_TO_ALLOCATE = (
+    "2020-01-02 03:04:05.6: E tensorflow/stream_executor/cuda/cuda_driver.cc:8] failed to allocate "
+    "4.00G (4294967296 bytes) from device: CUDA_ERROR_OUT_OF_MEMORY: out of memory"
+)
 MESSAGES = {
+    "program-error": [
+        "RuntimeError: Expected hidden[0] size (2, 7, 16), got [2, 8, 16] here",
+        "RuntimeError: For unbatched 2-D input, hx and cx should also be 2-D but got more",
+        "RuntimeError: Input and parameter tensors are not at the same device, found input",
+        "RuntimeError: rnn: hx is not contiguous",
+        "RuntimeError: cudnn RNN backward can only be called in training mode",
+        "LookupError: gradient registry has no entry for: CudnnRNNBackprop",
+        "No registered 'CudnnRNN' OpKernel for XLA_GPU_JIT devices",
+        "InvalidArgumentError: Invalid input_h shape: [1,3,4] [1,2,4] at node CudnnRNN",
+        "RuntimeError: 'lengths' argument should be a 1D CPU int64 tensor, but got cuda",
+    ],
+    "host-memory": [
+        "Epoch 1/5\nKilled",
+        "zsh: killed     python train.py",
+        "run.sh: line 3: 42 Killed                  python train.py",
+        "kernel: Out of memory: Killed process 7 (python) total-vm:9kB, and more",
+        "slurmstepd: error: Detected 1 oom_kill event in the step",
+        "RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed.",
+        "DataLoader worker (pid 7) is killed by signal: Bus error.\nBus error (core dumped)",
+        "numpy.core._exceptions._ArrayMemoryError: Unable to allocate an array",
+        "OOM when allocating tensor with shape[9] on /task:0/device:CPU:0 by allocator cpu",
+        "ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory",
+    ],
+    "collective-timeout": [
+        "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL\nAborted (core dumped)",
+        "RuntimeError: [gloo/unbound_buffer.cc:81] Timed out waiting 9ms for recv operation to end",
+        "DeadlineExceededError: Collective has timed out waiting for other workers.",
+    ],
     "launch-failure": [
         "failed to query event: CUDA_ERROR_LAUNCH_FAILED",
         "CUDNN_STATUS_EXECUTION_FAILED\nUnexpected Event status: 1\nAborted (core dumped)",
@@ -34,6 +68,8 @@ MESSAGES = {
         "failed to allocate 8G from device: CUDA_ERROR_OUT_OF_MEMORY\ncudaErrorLaunchFailure",
     ],
     "illegal-access": [
+        f"{FAILED_TO_ALLOCATE}\nCUDA_ERROR_ILLEGAL_ADDRESS",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED\nan illegal memory access was encountered",
         "torch.AcceleratorError: CUDA error: an illegal memory access was encountered",
         "jaxlib.xla_extension.XlaRuntimeError: INTERNAL: CUDA_ERROR_ILLEGAL_ADDRESS",
         "NVRM: Xid (PCI:0000:3b:00): 13, Graphics Exception\nNVRM: Xid (PCI:0000:3b:00): 43, pid=1",
@@ -50,6 +86,7 @@ MESSAGES = {
         "failed to allocate 8G: CUDA_ERROR_OUT_OF_MEMORY\nCould not create cudnn handle",
         "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
         "<unknown cudnn status: 4004>",
+        "THCudaCheck FAIL file=THCStorage.cu line=5 error=2 : out of memory",
     ],
     "cudnn-internal": ["cuDNN error: CUDNN_STATUS_MAPPING_ERROR", "cudnn status: 4000"],
     "cudnn-execution": ["CUDNN_STATUS_EXECUTION_FAILED_CUBLAS", "<unknown cudnn status: 5003>"],
@@ -61,6 +98,8 @@ MESSAGES = {
     ],
     "library-mismatch": [
         "<unknown cudnn status: 14>",
+        "Found cuSOLVER version 11405, but JAX was built against version 11502, which is newer",
+        "The installed Paddle is compiled with CUDNN 8.9, but yours is older\nSegmentation fault",
         "<unknown cudnn status: 1002>",
         "Loaded runtime CuDNN library: 9.1.0 but\nFail to find the dnn implementation.",
         "ImportError: libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1",
@@ -75,6 +114,10 @@ MESSAGES = {
         "ImportError: libcudnn.so.9: cannot open shared object file: No such file or directory",
         "Could not load dynamic library 'libcudnn.so.8'\nNo OpKernel was registered to support Op 'CudnnRNN'",  # noqa: E501
         "exit code -1073741515",
+        "[ONNXRuntimeError] : 1 : FAIL : LoadLibrary failed with error 126 when trying to load",
+        "The third-party dynamic library (x.so) that Paddle depends on is not configured correctly",
+        "RuntimeError: Library libcublas.so.12 is not found or cannot be loaded",
+        "RuntimeError: Unable to load cuSPARSE. Is it installed?",
     ],
     "unsupported-gpu": ["CUDA_ERROR_NO_BINARY_FOR_GPU", "CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH"],
     "mask-rejected": ["You are passing a RNN mask that does not correspond to right-padded rows"],
@@ -97,17 +140,20 @@ MESSAGES = {
         OLD_CONFIG,
         "Layer lstm will not use cuDNN kernels\nValueError: shapes differ",
         "<unknown cudnn status: 140>",
-        "Epoch 1/5\nKilled",
         "ERROR: the job could not go on",
         "exit code 1",
-        "zsh: killed     python train.py",
         "train.service: Main process exited, code=exited, status=1/FAILURE",
         "[I 10:11:12.123 NotebookApp] KernelRestarter: restarting kernel (1/5), keep random ports",
-        "[rank0]:[E ProcessGroupNCCL.cpp:563] [Rank 0] Watchdog caught collective operation",
+        "[rank0]:[E ProcessGroupNCCL.cpp:563] [Rank 0] something else",
+        f"{FAILED_TO_ALLOCATE}\nKeyError: 'x'",
+        '  File "train.py", line 3, in <module>',
+        "AssertionError",
+        "train.cu(7): fatal error: no such thing",
+        "slurmstepd: *** JOB 7 CANCELLED DUE TO TIME LIMIT ***",
     ],
     "none": [
-        "",
         RETRY,
+        f"{FAILED_TO_ALLOCATE}\n10/10 - loss: 0.3",
         "UserWarning: Plan failed with a cudnnException: CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR: "
         "cudnnFinalize Descriptor Failed cudnn_status: CUDNN_STATUS_NOT_SUPPORTED (Triggered",
         "10/10 - loss: 0.719 - mean_absolute_error: 0.31 - val_error: 1e-3\nexit code 0",
@@ -122,7 +168,7 @@ SAMPLES = [(cause, text) for cause, texts in MESSAGES.items() for text in texts]
 
 def explain(text):
     data = text if isinstance(text, bytes) else text.encode()
-    return diagnose(logtext.read_chunks(io.BytesIO(data), "log"))
+    return diagnose(logfile.read_chunks(io.BufferedReader(io.BytesIO(data)), "log"))
 
 
 @pytest.mark.parametrize(("cause", "text"), SAMPLES, ids=lambda value: value[:40])
@@ -134,9 +180,10 @@ def test_each_kind_of_message(cause, text):
 
 def test_every_cause_is_covered_and_every_signature_has_a_source():
     assert set(MESSAGES) == set(causes()) == set(Cause.__args__)
-    assert all(signature.source for signature, _ in signatures())
+    assert all(signature.source for signature in signatures())
 
 
+RANKS = ["[rank1]: ", "[1,0]<stderr>:", "(Worker pid=7) ", " 3: ", "train-1  | "]
 WORDY = [(c, t) for c, t in SAMPLES if c not in ("none", "unknown") and "xid" not in t.lower()]
 WORDY = [(c, t) for c, t in WORDY if not any(map(str.isdigit, t[-12:]))] + [("none", RETRY)]
 
@@ -146,7 +193,7 @@ WORDY = [(c, t) for c, t in WORDY if not any(map(str.isdigit, t[-12:]))] + [("no
     st.sampled_from(WORDY),
     st.integers(40, 120),
     st.booleans(),
-    st.sampled_from(["", "2026-01-02T03:04:05.6789012Z ", "[2026-01-02T03:04:05.678Z] "]),
+    st.sampled_from(["", "2026-01-02T03:04:05.6789012Z ", "[2026-01-02T03:04:05.678Z] ", *RANKS]),
     st.sampled_from(["\n", "\r\n"]),
 )
 def test_logs_as_people_save_them(sample, width, mid_word, stamp, newline):
@@ -161,17 +208,84 @@ def test_logs_as_people_save_them(sample, width, mid_word, stamp, newline):
 
 @pytest.mark.parametrize("filler", range(4000, 12_001, 199))
 def test_a_message_may_straddle_chunks(monkeypatch, filler):
-    monkeypatch.setattr(logtext, "CHUNK_BYTES", 6000)
+    monkeypatch.setattr(logfile, "CHUNK_BYTES", 6000)
     padding = ("step ok\n" * 2000)[:filler] + "\n"
     assert explain(padding + textwrap.fill(RETRY, 40) + "\n" + padding).cause == "none"
     found = explain(padding + textwrap.fill(OLD_CONFIG + " unspecified launch failure", 30))
     assert (found.cause, found.shape[0].batch_size) == ("launch-failure", 128)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
-def test_utf_16_is_named_and_never_healthy(encoding):
-    with pytest.raises(InputError, match="UTF-16"):
-        explain("CUDA_ERROR_LAUNCH_FAILED".encode(encoding))
+@pytest.mark.parametrize("packed", [bytes, gzip.compress])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_any_encoding_packed_or_not(encoding, packed):
+    found = explain(packed(f"é\r\n{OLD_CONFIG}\r\nCUDA_ERROR_LAUNCH_FAILED\r\n".encode(encoding)))
+    assert (found.cause, found.shape[0].seq_length) == ("launch-failure", 5521)
+
+
+def notebook(*outputs):
+    cell = {"cell_type": "code", "source": ["# CUDA out of memory"], "outputs": outputs}
+    return json.dumps({"cells": [cell]}, indent=1)
+
+
+def test_a_notebook_counts_for_its_output_alone():
+    assert explain(notebook({"text": ["step 1\n"]})).cause == "none"
+    assert (
+        explain(notebook({"text": ["unspecified launch\n", "failure"]})).cause == "launch-failure"
+    )
+    assert explain(notebook({"ename": "Stop", "evalue": "", "traceback": []})).cause == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        (b"", "is empty"),
+        (" \r\n".encode("utf-16"), "is empty"),
+        (b"PK\x03\x04\x14\0", "is not text"),
+        (gzip.compress(b"step\n" * 99, mtime=0)[:-9], "cannot be unpacked"),
+        (notebook(), "no printed output"),
+        (notebook({"text": "x"})[:-9], "damaged notebook"),
+    ],
+    ids=lambda value: value[:9],
+)
+def test_what_holds_no_log_is_refused(data, said):
+    with pytest.raises(InputError, match=said):
+        explain(data)
+
+
+def test_cublas_alloc_failed_is_weak_evidence():
+    found = explain(
+        "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"
+    )
+    assert (found.cause, found.confidence) == ("out-of-memory", "low")
+    assert "out of range" in advice.steps(found.signature, found.clues)[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "has", "lacks"),
+    [
+        ("torch/rnn.py\nCUDNN_STATUS_EXECUTION_FAILED", "cudnn.enabled = False", "use_cudnn"),
+        ("tensorflow/x.cc\nCUDNN_STATUS_EXECUTION_FAILED", "use_cudnn=False", "torch"),
+        ("Loaded runtime CuDNN library: 9.1.0 but source was compiled with: 9.3.0.", "9.3.0", "{"),
+        ("Could not load library libcudnn_ops_infer.so.8.", "nvidia-cudnn-cu12==8.*", "DLL"),
+        ("Could not locate cudnn_ops64_9.dll.", "part of cuDNN 9", "LD_LIBRARY_PATH"),
+        (
+            "GeForce RTX 3090 with CUDA capability sm_86 is not compatible with the current "
+            "PyTorch installation",
+            "GEFORCE RTX 3090. It needs one for compute capability 8.6",
+            "{",
+        ),
+    ],
+)
+def test_advice_is_in_the_logs_own_terms(text, has, lacks):
+    found = explain(text)
+    said = " ".join(advice.steps(found.signature, found.clues))
+    assert has in said
+    assert lacks not in said
+
+
+def test_every_failure_has_advice_even_with_no_clue():
+    bare = explain("x").clues
+    assert all(advice.steps(each, bare) for each in signatures() if each.cause != "none")
 
 
 def test_a_log_copied_from_a_web_page():

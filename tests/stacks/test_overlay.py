@@ -6,6 +6,7 @@ import pytest
 from repro.cases.pins import parse_pins
 from repro.errors import InputError
 from tests.support.project import TINY, python, wait_for
+from tests.support.standin import compile_library
 
 SAYS = python("job", "import demo; print('demo', demo.__version__); assert not demo.BAD")
 
@@ -23,7 +24,7 @@ def test_pins_as_people_type_them():
         "b==1",
         "nvidia-cudnn-cu13==9.20",
     )
-    for wrong in ("torch", "torch>=2", "torch=2", "--index-url==1", "a==1 a==2", "../a==1"):
+    for wrong in ("", "torch", "torch>=2", "torch=2", "--index-url==1", "a==1 a==2", "../a==1"):
         with pytest.raises(InputError):
             parse_pins([wrong])
 
@@ -59,8 +60,9 @@ def test_a_pass_on_another_copy_is_no_pass(demo):
     out = demo.run("--with=demo==1.0", code=1)
     outcomes = {name: attempt["outcome"] for name, attempt in demo.by_case().items()}
     assert outcomes == {"shadowed": "fallback", "isolated": "fallback", "unused": "passed"}
+    demo.run("--with=demo==1.0", "--baseline=results", code=1)
     assert "own/demo.py loaded instead of demo==1.0" in out
-    assert "demo WAS NEVER IMPORTED" in out
+    assert "demo WAS NOT SEEN TO LOAD" in out
 
 
 def test_models_use_it_and_a_cudnn_that_does_not_load_is_no_pass(project, index):
@@ -110,13 +112,14 @@ def test_a_failed_install_gives_an_error_and_leaves_nothing(demo, index, trouble
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         if trouble == "no-network":
-            url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+            url = f"http://me:hunter2@127.0.0.1:{closed.getsockname()[1]}"
             demo.env |= {"PIP_INDEX_URL": url, "UV_HTTP_RETRIES": "0"}
         out = demo.finish(demo.start_run("--with=demo==3", **options), 4)
     assert said in demo.stderr
+    assert "hunter2" not in demo.stderr
     assert "PASSED" not in out
     assert "FAILED" not in out
-    assert not list(demo.folder.glob("cache/overlays/*"))
+    assert not list(demo.folder.glob("cache/*/overlays/*"))
 
 
 def test_a_killed_install_is_not_used_and_two_at_once_make_one(demo, index):
@@ -128,8 +131,18 @@ def test_a_killed_install_is_not_used_and_two_at_once_make_one(demo, index):
     assert f"process {killed.pid} is using the cache" in demo.stderr
     killed.kill()
     killed.communicate()
-    assert not list(demo.folder.glob("cache/overlays/*"))
+    assert not list(demo.folder.glob("cache/*/overlays/*"))
     both = [demo.start_run("--with=demo==3", f"--results={name}") for name in "ab"]
     (demo.folder / "go").touch()
     assert all("PASSED" in demo.finish(process, 0) for process in both)
-    assert len(list(demo.folder.glob("cache/overlays/*"))) == 1
+    assert len(list(demo.folder.glob("cache/*/overlays/*"))) == 1
+
+
+@pytest.mark.parametrize(("library", "code"), [("libcudnn_x.so", 0), ("./libcudnn_x.so", 1)])
+def test_a_forked_child_says_which_cudnn_it_loaded(project, index, library, code):
+    compile_library(project.folder / "libcudnn_x.so", "-xc", "/dev/null")
+    binary = (project.folder / "libcudnn_x.so").read_bytes()
+    index.add("nvidia-cudnn-cu13", "9.2", files={"nvidia/cudnn/lib/libcudnn_x.so": binary})
+    load = f"import ctypes, os; os.wait() if os.fork() else (ctypes.CDLL({library!r}), os._exit(0))"
+    project.matrix(python("job", load))
+    project.run("--with=nvidia-cudnn-cu13==9.2", code=code)

@@ -77,7 +77,7 @@ def test_later_commands_find_what_it_made(project, index):
         ("tensorflow", None),
         ("torch", "2.0+cpu"),
     ]
-    assert not list(project.folder.glob("cache/environments/*"))
+    assert not list(project.folder.glob("cache/*/environments/*"))
     # This torch is an empty package, which the check that follows must notice.
     assert "loading the framework failed" in project.repro("setup", "--framework=torch", code=1)
     found = project.json("doctor", "--framework=torch", code=1)["environments"]

@@ -1,0 +1,105 @@
+"""The faults of known_faults.toml that a stack, a call or a failure matches."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from packaging.specifiers import SpecifierSet
+
+from repro.diagnosis.clues import Clues
+from repro.diagnosis.signatures import wrappable
+from repro.versions import release
+from repro.vocabulary import Cause
+
+_BASES = {
+    "vendor": "NVIDIA's documents",
+    "maintainer": "confirmed by a maintainer or by the code",
+    "users": "users' reports only",
+}
+Facts = Mapping[str, object]
+Condition = dict[str, str | bool | int | list[str]]
+
+
+class KnownFault(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    name: str
+    title: str
+    versions: str
+    trigger: str
+    fix: str = "None is known"
+    basis: Literal["vendor", "maintainer", "users"]
+    sources: list[str]
+    cause: Cause = "unknown"
+    field: str | None = None
+    when: list[Condition] = []
+
+    @property
+    def credit(self) -> str:
+        return f"{_BASES[self.basis]}: {self.sources[0]}"
+
+    def __str__(self) -> str:
+        case = f"\n  try it here: repro run --matrix field -k {self.field}" if self.field else ""
+        return (
+            f"{self.title}\n  versions: {self.versions}\n  trigger: {self.trigger}\n"
+            f"  fix: {self.fix}\n  {self.credit}{case}"
+        )
+
+
+@cache
+def known_faults() -> dict[str, KnownFault]:
+    data = Path(__file__).with_name("known_faults.toml").read_bytes()
+    faults = msgspec.toml.decode(data, type=dict[str, list[KnownFault]])["faults"]
+    return {fault.name: fault for fault in faults}
+
+
+@cache
+def messages() -> dict[bytes, str]:
+    """The texts to look for in a log, by their patterns."""
+    texts = [str(c["text"]) for f in known_faults().values() for c in f.when if "text" in c]
+    return {wrappable(text).encode(): text for text in texts}
+
+
+def for_versions(clues: Clues) -> list[KnownFault]:
+    """Where these alone suffice."""
+    facts = msgspec.structs.asdict(clues)
+    return [f for f in known_faults().values() if any(_holds(c, facts) for c in f.when)]
+
+
+def matching(
+    clues: Clues, calls: Sequence[Facts], failure: Facts | None = None, texts: Collection[str] = ()
+) -> list[KnownFault]:
+    """By more than the versions."""
+    known = {**msgspec.structs.asdict(clues), **(failure or {}), "text": texts}
+    return [
+        fault
+        for fault in known_faults().values()
+        if any(
+            condition.keys() - set(Clues.__struct_fields__) and _holds(condition, {**call, **known})
+            for condition in fault.when
+            for call in calls or [{}]
+        )
+    ]
+
+
+def _holds(condition: Condition, facts: Facts) -> bool:
+    """What is not known does not hold."""
+    return all(_fits(key, wanted, facts.get(key)) for key, wanted in condition.items())
+
+
+def _fits(key: str, wanted: str | bool | int | list[str], value: object) -> bool:
+    if value is None:
+        return False
+    if key == "text":
+        return isinstance(value, Collection) and wanted in value
+    if isinstance(wanted, list):
+        return value in wanted
+    if isinstance(wanted, str) and wanted[0] in "<>=":
+        numbers = release(str(value))
+        return bool(numbers) and ".".join(map(str, numbers)) in SpecifierSet(wanted)
+    if isinstance(wanted, str) and wanted.startswith("not a multiple of "):
+        return isinstance(value, int) and value % int(wanted.split()[-1]) != 0
+    if isinstance(wanted, str):
+        return bool(re.search(wanted, str(value), re.IGNORECASE))
+    return wanted == value

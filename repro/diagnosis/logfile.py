@@ -1,0 +1,87 @@
+"""Read a log from a file: compressed or not, in UTF-8 or UTF-16, or a notebook's output."""
+
+import itertools
+import lzma
+import re
+import zlib
+from collections.abc import Iterator
+from typing import IO
+
+import msgspec
+import webencodings
+from xopen import xopen
+
+from repro.errors import InputError
+
+CHUNK_BYTES = 2**20
+_LARGEST_NOTEBOOK = 2**28
+_LONGEST_LINE = 2**16
+_NOTEBOOK = re.compile(rb'\s*\{\s*"(?:cells|metadata|nbformat)".*?"cell_type"', re.S)
+_BINARY = re.compile(
+    rb"\A(?:PK\x03\x04|%PDF|\x7fELF|\xef\xbf\xbdPNG)|(?:[\x01-\x06][^\n]{0,40}){20}"
+)
+
+
+class _Output(msgspec.Struct):
+    text: str | list[str] = ""
+    traceback: list[str] = []
+    ename: str = ""
+    evalue: str = ""
+
+
+class _Cell(msgspec.Struct):
+    outputs: list[_Output] = []
+
+
+class _Notebook(msgspec.Struct):
+    cells: list[_Cell]
+
+
+def read_chunks(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    """Whole lines of UTF-8, in pieces of bounded size. What holds no text is refused."""
+    chunks = _lines(stream, name)
+    first = next((chunk for chunk in chunks if chunk.strip(b" \t\r\n\0")), None)
+    if first is None:
+        raise InputError(f"{name}: is empty; capture standard error too: COMMAND > log 2>&1")
+    if _BINARY.match(first):
+        raise InputError(f"{name}: is not text; if it is an archive, unpack it first")
+    chunks = itertools.chain([first], chunks)
+    return iter([_outputs(chunks, name)]) if _NOTEBOOK.match(first) else chunks
+
+
+def _lines(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    rest = b""
+    try:
+        unpacked = xopen(stream, "rb", threads=0)
+        pieces = iter(lambda: unpacked.read(CHUNK_BYTES), b"")
+        for text in webencodings.iter_decode(pieces, "utf-8")[0]:
+            data = rest + text.encode()
+            end = data.rfind(b"\n", max(0, len(data) - _LONGEST_LINE)) + 1
+            end = end or (len(data) if len(data) > _LONGEST_LINE else 0)
+            rest = data[end:]
+            yield data[:end]
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{name}: cannot be unpacked: {error}") from None
+    yield rest
+
+
+def _outputs(chunks: Iterator[bytes], name: str) -> bytes:
+    """Not its code or prose, which may well quote an error."""
+    data = bytearray()
+    for chunk in chunks:
+        data += chunk
+        if len(data) > _LARGEST_NOTEBOOK:
+            raise InputError(f"{name}: a notebook above the limit of {_LARGEST_NOTEBOOK >> 20} MiB")
+    try:
+        notebook = msgspec.json.decode(data, type=_Notebook)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{name}: a damaged notebook: {error}") from None
+    lines = []
+    for output in (output for cell in notebook.cells for output in cell.outputs):
+        lines.append("".join(output.text))
+        if output.ename:
+            lines += ["Traceback (most recent call last):", f"{output.ename}: {output.evalue}"]
+            lines += output.traceback
+    if not (text := "\n".join(lines).strip()):
+        raise InputError(f"{name}: this notebook was saved with no printed output")
+    return text.encode()

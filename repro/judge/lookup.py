@@ -1,0 +1,71 @@
+"""What the diagnosis's tables say of an attempt: the advice, and the known faults."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from repro.cases.case import Case
+from repro.diagnosis import advice
+from repro.diagnosis.clues import Clues
+from repro.diagnosis.diagnose import Diagnosis
+from repro.diagnosis.known_faults import Facts, matching
+from repro.records import Attempt, Stack
+
+# With these, the outcome is the whole finding, and no log holds a sign to advise on.
+_SELF_EXPLAINING = ("wrong-result", "leaked", "hung", "incomplete", "lost")
+
+
+def with_advice(attempt: Attempt, case: Case, diagnosis: Diagnosis) -> Attempt:
+    clues = _clues(attempt.stack).over(diagnosis.clues)
+    failure = {key: getattr(attempt, key) for key in ("failed", "outcome", "cause", "phase")}
+    known = matching(clues, [*_calls(attempt, case), *diagnosis.calls], failure, diagnosis.texts)
+    attempt = replace(attempt, known_faults=[fault.name for fault in known], next="triage")
+    if attempt.cause == "unknown" and attempt.outcome in _SELF_EXPLAINING:
+        return attempt
+    steps = advice.steps(diagnosis.signature, clues)
+    return replace(attempt, advice=steps, next=diagnosis.signature.next)
+
+
+def with_risks(passed: Attempt, case: Case) -> Attempt:
+    """The known faults whose trigger a watched program's calls have."""
+    known = matching(_clues(passed.stack), list(_calls(passed, case))) if passed.calls else []
+    return replace(passed, known_faults=[fault.name for fault in known])
+
+
+def _clues(stack: Stack) -> Clues:
+    framework, _, release = (stack.framework or "").partition(" ")
+    return Clues(
+        framework=framework or None,
+        release=release or None,
+        keras=stack.keras,
+        cudnn=stack.cudnn,
+        cuda=stack.cuda,
+        driver=stack.driver,
+        card=stack.gpu,
+        windows=(stack.os or "").startswith("Windows"),
+    )
+
+
+def _calls(attempt: Attempt, case: Case) -> Iterator[Facts]:
+    for call in attempt.calls:
+        yield dataclasses.asdict(call) | {
+            "masked": call.mask != "none",
+            "through_cudnn": call.cudnn,
+        }
+    job = case.training
+    for layer in job.model.recurrent if job else []:
+        assert job
+        yield {
+            "cell": layer.cell,
+            "num_layers": layer.num_layers,
+            "units": layer.units,
+            "directions": 2 if layer.bidirectional else 1,
+            "dropout": layer.dropout,
+            "seq_length": job.model.seq_length,
+            "batch_size": job.model.batch_size,
+            "precision": job.precision,
+            "masked": job.mask != "none",
+            "training": not job.inference,
+            "through_cudnn": job.cudnn and case.tier == "gpu",
+        }
