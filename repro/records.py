@@ -17,7 +17,7 @@ JOURNAL_VERSION = 1
 ANOTHER_COPY = "another copy"  # loaded instead of the release that was asked for
 
 # Why an attempt that did not pass leaves the run green.
-Excuse = Literal["expected", "baseline", "unsupported", "not-installed", "too-big"]
+Excuse = Literal["expected", "baseline", "unsupported", "not-installed", "too-big", "enough"]
 
 
 class Stack(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -189,6 +189,7 @@ class Opened(msgspec.Struct, frozen=True, kw_only=True, tag="opened"):
     digest: str  # of the cases, before sharding
     repeat: int = 1
     until_failure: bool = False  # a case is not repeated once it has failed
+    bound: int | None = None  # each case runs until it has shown this
     budget: float | None = None
     shard: tuple[int, int] | None = None
     label: str | None = None

@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from collections.abc import Iterable
 
 from repro.errors import InputError
@@ -21,8 +22,14 @@ def size(count: float) -> str:
 def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{round(seconds, 1):g} s"
+    if seconds >= 2 * 86_400:
+        return f"{seconds / 86_400:,.0f} days"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def day(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(seconds))
 
 
 def counted(count: int, noun: str) -> str:
@@ -30,10 +37,10 @@ def counted(count: int, noun: str) -> str:
 
 
 def parse_duration(text: str) -> float:
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(s|m|min|h|)\s*", text.lower())
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(s|m|min|h|d|)\s*", text.lower())
     if not match or float(match[1]) == 0:
         raise InputError(f"{text!r} is not a duration; write it like 90s, 20m or 8h")
-    return float(match[1]) * {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}[match[2]]
+    return float(match[1]) * {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}[match[2]]
 
 
 def labelled(rows: Iterable[tuple[str, str]]) -> str:

@@ -1,6 +1,12 @@
 name: nightly
 
-# Never add pull_request here: it would run a fork's code on the GPU machine.
+# Set these repository variables:
+#   REPRO_BOXES     a JSON list with one runner label a box, such as ["gpu1", "gpu2"]
+#   REPRO_TORCH, REPRO_TENSORFLOW
+#                   your own interpreters. With neither, `repro setup` installs both, once.
+#   REPRO_BOUND     for go, fewer than one failure in so many steps. Empty demands only a pass.
+#
+# Never add pull_request here: it would run a fork's code on the GPU machines.
 on:
   schedule:
     - cron: "17 1 * * *"
@@ -16,52 +22,70 @@ permissions:
 concurrency:
   group: nightly
 
+defaults:
+  run:
+    shell: bash
+
+env:
+  BOXES: ${{ vars.REPRO_BOXES || '["gpu"]' }}
+  BOUND: ${{ vars.REPRO_BOUND }}
+
 jobs:
-  gpu:
-    runs-on: [self-hosted, linux, gpu]
+  box:
+    strategy:
+      fail-fast: false
+      matrix:
+        box: ${{ fromJSON(vars.REPRO_BOXES || '["gpu"]') }}
+    runs-on: [self-hosted, linux, "${{ matrix.box }}"]
     timeout-minutes: 480
-    defaults:
-      run:
-        shell: bash
     env:
       MATRIX: ${{ inputs.matrix || 'nightly' }}
+      TORCH: ${{ vars.REPRO_TORCH }}
+      TENSORFLOW: ${{ vars.REPRO_TENSORFLOW }}
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
 
-      # Environments and history lie outside the workspace, which each checkout cleans. Keeping
-      # the environments means that the stack changes only when someone changes it.
+      # The history lies outside the workspace, which each checkout cleans. Tonight's folder is
+      # made first, so that last night cannot stand in for a run that never starts.
       - name: Set up
         run: |
           keep="$HOME/cudnn-rnn-repro"
-          mkdir -p "$keep/tox" "$keep/history" pages
-          ln -s "$keep/tox" .tox
-          python3 -m venv "$keep/venv"
-          "$keep/venv/bin/pip" install --quiet --editable . tox
-          "$keep/venv/bin/tox" run --workdir "$keep/tox" -e tensorflow,torch
-          echo "$keep/venv/bin" >> "$GITHUB_PATH"
+          tonight="$keep/history/$(date -u +%Y%m%d-%H%M%S)-$GITHUB_RUN_ID"
+          mkdir -p "$tonight" pages
           echo "HISTORY=$keep/history" >> "$GITHUB_ENV"
-          echo "TONIGHT=$keep/history/$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT" >> "$GITHUB_ENV"
-
-      - name: Doctor
-        run: repro doctor
+          echo "TONIGHT=$tonight" >> "$GITHUB_ENV"
+          echo "$keep/venv/bin" >> "$GITHUB_PATH"
+          python3 -m venv "$keep/venv"
+          "$keep/venv/bin/pip" install --quiet --editable .
+          # Once only, so that the stack changes only when someone changes it.
+          if [ -z "$TORCH$TENSORFLOW" ] && [ ! -e "$keep/set-up" ]; then
+            "$keep/venv/bin/repro" setup
+            touch "$keep/set-up"
+          fi
 
       # exec, so that the signal of a cancellation reaches the suite.
       - name: Suite
-        if: ${{ !cancelled() && env.TONIGHT }}
-        run: >-
-          exec repro run -m gpu --matrix="$MATRIX" --framework=tensorflow --framework=torch
-          -n auto --results="$TONIGHT" --junitxml=pages/junit.xml
+        run: |
+          options=()
+          [ -z "$TORCH" ] || options+=(--framework=torch --python="torch=$TORCH")
+          [ -z "$TENSORFLOW" ] || options+=(--framework=tensorflow --python="tensorflow=$TENSORFLOW")
+          [ -n "$TORCH$TENSORFLOW" ] || options+=(--framework=torch --framework=tensorflow)
+          [ -z "$BOUND" ] || options+=(--bound="$BOUND" --history="$HISTORY" --budget=7h)
+          exec repro run -m gpu --matrix="$MATRIX" -n auto "${options[@]}" \
+            --results="$TONIGHT" --junitxml=pages/junit.xml
 
       - name: Report
+        id: report
         if: ${{ always() && env.TONIGHT }}
         run: |
+          repro prune "$HISTORY" --keep=30
           repro report "$TONIGHT" --history="$HISTORY" --html=pages/report.html --markdown=pages/report.md
           cat pages/report.md >> "$GITHUB_STEP_SUMMARY"
 
       - name: Compare with the last good night
-        if: ${{ !cancelled() && env.TONIGHT }}
+        if: ${{ !cancelled() && steps.report.outcome == 'success' }}
         run: |
           code=0
           repro compare "$HISTORY" "$TONIGHT" --last-good \
@@ -74,16 +98,54 @@ jobs:
         if: always()
         uses: actions/upload-artifact@v4
         with:
-          name: pages-${{ github.run_attempt }}
+          name: pages-${{ matrix.box }}
           path: pages
+          overwrite: true
 
-      - name: Upload the results
-        if: ${{ always() && env.TONIGHT }}
+      # Only if tonight has a run: otherwise the gate must find this box silent.
+      - name: Upload the journals, and tonight's logs
+        if: ${{ always() && steps.report.outcome == 'success' }}
         uses: actions/upload-artifact@v4
         with:
-          name: results-${{ github.run_attempt }}
-          path: ${{ env.TONIGHT }}
+          name: box-${{ matrix.box }}
+          path: |
+            ${{ env.HISTORY }}/**/journal.jsonl
+            ${{ env.TONIGHT }}
+          overwrite: true
 
-      - name: Prune old logs
-        if: ${{ !cancelled() && env.TONIGHT }}
-        run: repro prune "$HISTORY" --keep=30
+  gate:
+    needs: box
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions:
+      actions: read
+      contents: read
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install --quiet .
+      - name: Merge and gate
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          mapfile -t boxes < <(jq -r '.[]' <<< "$BOXES")
+          for box in "${boxes[@]}"; do
+            mkdir -p "fleet/$box"
+            gh run download "$GITHUB_RUN_ID" --name "box-$box" --dir "fleet/$box" || echo "$box is silent"
+          done
+          code=0
+          repro report fleet/* --gate ${BOUND:+--bound="$BOUND"} --html=fleet.html --markdown=fleet.md || code=$?
+          [ ! -e fleet.md ] || cat fleet.md >> "$GITHUB_STEP_SUMMARY"
+          exit "$code"
+      - name: Upload the page
+        if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: fleet
+          path: fleet.html
+          overwrite: true

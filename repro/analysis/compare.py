@@ -114,6 +114,8 @@ def _failures(
         unseen = [a for a in unseen if a.excuse != "expected"]
     if unseen:
         return "other cause" if before.failures else "new failure", str(unseen[0].signature)
+    if new and new[0].excuse == "enough":
+        return "unchanged", str(new[0].reason)
     cut = [a for a in new if a.fails_run and not a.ran]
     if cut or (before.attempts and not after.attempts):
         return "missing", next((a.reason or "" for a in cut or new), "it is not in the new run")

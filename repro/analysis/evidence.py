@@ -29,11 +29,11 @@ def same_work(one: Case, other: Case) -> bool:
 
 
 def on_stacks(attempts: Iterable[Attempt], stacks: Collection[Stack]) -> list[Attempt]:
-    return [a for a in attempts if a.ran and any(_same_stack(a.stack, each) for each in stacks)]
+    return [a for a in attempts if a.ran and any(same_stack(a.stack, each) for each in stacks)]
 
 
 @lru_cache(maxsize=1024)
-def _same_stack(one: Stack, other: Stack) -> bool:
+def same_stack(one: Stack, other: Stack) -> bool:
     return not stack_differences([one], [other])
 
 

@@ -2,15 +2,18 @@
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
-from repro.analysis.evidence import can_stand_for, on_stacks, same_work
-from repro.analysis.rates import Exposure, exposure
+from repro.analysis.changes import Changes, Nights
+from repro.analysis.evidence import can_stand_for, on_stacks
+from repro.analysis.ledger import Ledger
+from repro.analysis.rates import Exposure
 from repro.analysis.verdict import STATUSES, conclude, status, verdict
 from repro.errors import InputError, NothingToRunError
-from repro.records import Attempt
+from repro.records import Attempt, Stack
 from repro.store.finding import find_runs
 from repro.store.run import Run, load_run
 
@@ -26,45 +29,67 @@ class RunSummary:
 
 @dataclass
 class History:
+    ledger: Ledger
     runs: list[RunSummary] = field(default_factory=list)  # the run itself is the last
-    exposure: dict[str, Exposure] = field(default_factory=dict)  # pooled, by case
+    changes: Changes = field(default_factory=Changes)
+    other_hosts: set[str] = field(default_factory=set)
+    # Cases of its matrix that failed on its stack and that it lacks, each with that run.
+    faults_left_out: list[tuple[str, str]] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
 
+    def exposure(self, run: Run) -> dict[str, Exposure]:
+        """By case: it adds up over the same case, doing the same work, on the same stack."""
+        return {
+            key: self.ledger.on(run.cases[own[0].case], stacks_of(own)).exposure
+            for key, own in run.by_key().items()
+        }
 
-def earlier_runs(run: Run, results: Path | None = None) -> list[list[Path]]:
-    folders = {results} if results else {folder.parent for folder in run.folders}
+
+def stacks_of(attempts: Iterable[Attempt]) -> list[Stack]:
+    """Those on which they ran, or had no need to."""
+    return list(dict.fromkeys(a.stack for a in attempts if a.ran or a.excuse == "enough"))
+
+
+def earlier_runs(run: Run, *results: Path) -> list[list[Path]]:
+    """In these folders, or else beside it."""
+    folders = results or {folder.parent for folder in run.folders}
     return find_runs(*folders, before=run.header.started)
 
 
-def read_history(run: Run, results: Path | None = None) -> History:
-    """Exposure adds up over the same case, doing the same work, on the same stack."""
-    history = History()
-    wanted = {
-        key: (run.cases[attempts[0].case], {a.stack for a in attempts if a.ran})
-        for key, attempts in run.by_key().items()
-    }
-
-    def add(past: Run) -> None:
-        groups = past.by_key()
-        for key in groups.keys() & wanted.keys():
-            (case, stacks), then = wanted[key], past.cases[groups[key][0].case]
-            if same_work(then, case):
-                gained = exposure(on_stacks(groups[key], stacks))
-                history.exposure[key] = history.exposure.get(key, Exposure()) + gained
-        history.runs.append(_summary(past, groups))
-
-    for folders in earlier_runs(run, results):
-        try:
-            add(load_run(folders))
-        except InputError as error:  # an old run's damage must not hide tonight's result
-            history.unreadable.append(f"left out of the history: {error}")
-    add(run)
+def read_history(run: Run, *results: Path, ledger: Ledger | None = None) -> History:
+    """A `ledger` may be shared with other boxes' histories."""
+    history = History(ledger or Ledger(run.cases.values()))
+    # A container gets a new host name every night, and then all the earlier runs are its own.
+    here, anywhere, hosts = Nights(), Nights(), run.hosts
+    for past in past_runs(earlier_runs(run, *results), history.unreadable):
+        history.ledger.add(past)
+        history.runs.append(_summary(past))
+        history.other_hosts |= past.hosts - hosts
+        if run.is_partial and _same_matrix(past, run):
+            failed = [a for a in past.attempts if a.fails_run and a.case not in run.cases]
+            faults = on_stacks(failed, stacks_of(run.attempts))
+            history.faults_left_out += dict.fromkeys((a.case, past.name) for a in faults)
+        if past.hosts & hosts:
+            here.add(past)
+        elif not here:
+            anywhere.add(past)
+    history.ledger.add(run)
+    history.runs.append(_summary(run))
+    history.changes = (here or anywhere).changes(run)
     return history
 
 
-def _summary(run: Run, groups: dict[str, list[Attempt]]) -> RunSummary:
+def past_runs(runs: Iterable[list[Path]], unreadable: list[str]) -> Iterator[Run]:
+    for folders in runs:
+        try:
+            yield load_run(folders)
+        except InputError as error:  # an old run's damage must not hide tonight's result
+            unreadable.append(f"left out of the history: {error}")
+
+
+def _summary(run: Run) -> RunSummary:
     rows = defaultdict(list)
-    for attempts in groups.values():
+    for attempts in run.by_key().values():
         case = run.cases[attempts[0].case]
         rows[case.name, case.framework].append(status(attempts))
     _, headline = conclude(run, chain(*rows.values()))
@@ -80,12 +105,15 @@ def _summary(run: Run, groups: dict[str, list[Attempt]]) -> RunSummary:
     )
 
 
+def _same_matrix(one: Run, other: Run) -> bool:
+    return Path(one.header.matrix).name.lower() == Path(other.header.matrix).name.lower()
+
+
 def last_good(results: Path, new: Run) -> Run:
     for folders in reversed(earlier_runs(new, results)):
         with contextlib.suppress(InputError):
             run = load_run(folders)
-            names = {Path(each.header.matrix).name.lower() for each in (run, new)}
-            if len(names) == 1 and can_stand_for(run, new) and verdict(run).exit_code == 0:
+            if _same_matrix(run, new) and can_stand_for(run, new) and verdict(run).exit_code == 0:
                 return run
     raise NothingToRunError(
         f"{results}: no earlier run of this whole matrix passed without a baseline"

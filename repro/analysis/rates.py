@@ -9,6 +9,7 @@ from repro.records import Attempt
 from repro.wording import counted
 
 CONFIDENCE = 0.95
+MAX_BOUND = 10**8
 ASSUMPTION = "Bounds assume that every step (or attempt) fails independently, with the same chance."
 # These are no mishap of one step among sound ones, so their steps rule nothing out.
 _OF_EVERY_STEP = ("fallback", "leaked", "wrong-result")
@@ -73,6 +74,16 @@ def upper_bound(failures: int, trials: int, confidence: float = CONFIDENCE) -> f
     from scipy.special import betaincinv
 
     return float(betaincinv(failures + 1, trials - failures, confidence))
+
+
+def steps_needed(one_in: int) -> int:
+    """Without a failure, to show fewer than one in so many."""
+    return math.floor(math.log(1 - CONFIDENCE) / math.log1p(-1 / one_in)) + 1 if one_in > 1 else 1
+
+
+def shown_bound(failures: int, trials: int) -> int:
+    """Fewer than one in so many fail."""
+    return int(1 / upper_bound(failures, trials)) if trials else 0
 
 
 def interval(failures: int, trials: int) -> tuple[float, float]:

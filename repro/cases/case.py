@@ -1,6 +1,7 @@
 """A case: one model or command with every axis fixed. Journals store these."""
 
 import hashlib
+from functools import cached_property
 from typing import Literal, Self
 
 import msgspec
@@ -65,7 +66,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     check: float
 
 
-class Case(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=True):
     id: str
     name: str
     tier: Tier
@@ -106,7 +107,7 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def without_check(self) -> "Case":
         return replace(self, job=replace(self.training, check=False)) if self.training else self
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """Equal for cases that do the same work, wherever the matrix file lies."""
         return digest([self.job.work, hidden(self.env), *self.pins])

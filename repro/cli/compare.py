@@ -35,7 +35,7 @@ def compare(
     before = history.last_good(old, after) if last_good else load_latest(old)
     if set(before.folders) & set(after.folders):
         raise InputError(f"OLD and NEW are the same run, {after.name}; did you mean --last-good?")
-    earlier = history.earlier_runs(before, old if last_good else None) if pool else []
+    earlier = history.earlier_runs(before, *[old] * last_good) if pool else []
     pooled = [folders for folders in earlier if folders[0] not in after.folders][-pool:]
     known = known_failures([before, *map(load_run, pooled)])
     result = comparing.compare(before, after, known)

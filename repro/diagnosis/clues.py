@@ -43,7 +43,7 @@ PATTERNS: dict[str, list[bytes]] = {
         rb"(ctranslate2|faster_whisper|is not found or cannot be loaded)",
         rb"(onnxruntime)",
         rb"(paddle)",
-        rb"(jax)(?:lib|[/\\._])",
+        rb"(jax)(?:lib|[/\\._]| was built)",
         rb"(torch|aten::|cudnn error: cudnn_status|runtimeerror: (?:cud|rnn|expected|inp))",
         rb"(tensorflow|keras|cudnnrnn(?:v3|backprop|\b)|(?:then|do)rnn|rnn masks?)",
     ],
@@ -87,6 +87,8 @@ def read_clues(matched: dict[bytes, bytes]) -> Clues:
 def _tidied(name: str, text: str) -> str | bool | None:
     if name == "windows":
         return True
+    if name == "library":
+        return text.replace("cublaslt", "cublasLt")
     if name == "card":
         card = _CARD.match(text)
         return card[0].upper() if card else None

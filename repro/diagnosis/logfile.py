@@ -1,9 +1,7 @@
 """Read a log from a file: compressed or not, in UTF-8 or UTF-16, or a notebook's output."""
 
 import itertools
-import lzma
 import re
-import zlib
 from collections.abc import Iterator
 from typing import IO
 
@@ -17,9 +15,8 @@ CHUNK_BYTES = 2**20
 _LARGEST_NOTEBOOK = 2**28
 _LONGEST_LINE = 2**16
 _NOTEBOOK = re.compile(rb'\s*\{\s*"(?:cells|metadata|nbformat)".*?"cell_type"', re.S)
-_BINARY = re.compile(
-    rb"\A(?:PK\x03\x04|%PDF|\x7fELF|\xef\xbf\xbdPNG)|(?:[\x01-\x06][^\n]{0,40}){20}"
-)
+_ARCHIVES = (b"PK\x03\x04", b"%PDF", b"\x1f")
+_CONTROLS = re.compile(rb"[\x01-\x06\x0e-\x1a]")
 
 
 class _Output(msgspec.Struct):
@@ -43,7 +40,7 @@ def read_chunks(stream: IO[bytes], name: str) -> Iterator[bytes]:
     first = next((chunk for chunk in chunks if chunk.strip(b" \t\r\n\0")), None)
     if first is None:
         raise InputError(f"{name}: is empty; capture standard error too: COMMAND > log 2>&1")
-    if _BINARY.match(first):
+    if first.startswith(_ARCHIVES) or len(_CONTROLS.findall(first[:4096])) > len(first[:4096]) / 40:
         raise InputError(f"{name}: is not text; if it is an archive, unpack it first")
     chunks = itertools.chain([first], chunks)
     return iter([_outputs(chunks, name)]) if _NOTEBOOK.match(first) else chunks
@@ -60,7 +57,7 @@ def _lines(stream: IO[bytes], name: str) -> Iterator[bytes]:
             end = end or (len(data) if len(data) > _LONGEST_LINE else 0)
             rest = data[end:]
             yield data[:end]
-    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+    except Exception as error:  # each decompressor has an error of its own
         raise InputError(f"{name}: cannot be unpacked: {error}") from None
     yield rest
 

@@ -15,7 +15,7 @@ from repro.report import text
 from repro.runner.run import OpenRun, record_refusal
 from repro.store.run import Run
 from repro.vocabulary import Tier
-from repro.wording import parse_duration
+from repro.wording import command_line, parse_duration
 
 _EXPOSURE_LINES = 6
 
@@ -41,7 +41,8 @@ class Controller:
             config.pluginmanager.register(Suite(config, request, None), "repro-suite")
             return
 
-        results = Path(config.option.results)
+        self._results = results = Path(config.option.results)
+        self._more = [f"--history={config.option.history}"] if config.option.history else []
         if results.is_file():
             raise InputError(f"--results {results}: is a file; give a folder")
         if config.option.resume and (is_fleet(config) or request.settings.every_host):
@@ -96,5 +97,10 @@ class Controller:
                 line, yellow=line in result.caveats, red=line in result.problems
             )
         terminalreporter.write_line(f"results: {self._run.folders[0]}")
+        if bound := self._run.header.bound:
+            gate = ["repro", "report", str(self._results), "--gate", f"--bound={bound}"]
+            terminalreporter.write_line(
+                f"whether that is enough: {command_line(gate + self._more)}"
+            )
         passed = result.exit_code == 0
         terminalreporter.write_line(result.headline, bold=True, green=passed, red=not passed)

@@ -40,6 +40,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--repeat", type=int, metavar="N", help="attempts a case; one failure fails it")
     add("--until-failure", action="store_true", help="stop repeating a case once it has failed")
     add("--budget", metavar="TIME", help="time for the run, shared between cases: 20m, 8h")
+    add("--bound", type=int, metavar="STEPS", help="make the steps that this gate still lacks")
+    add("--history", metavar="DIR", help="more runs that count for --bound, besides --results")
     add("--resume", action="store_true", help="continue the latest run in --results")
     add("--baseline", metavar="RUN", help="expect the failures of this run")
     add("--shard", metavar="I/N", help="run the Ith of N parts of the matrix, from 1")

@@ -9,11 +9,13 @@ import pytest
 from msgspec.structs import replace
 
 from repro.analysis.evidence import known_failures
+from repro.analysis.rates import MAX_BOUND
 from repro.cases.case import digest
 from repro.cases.matrix import find_matrix, load_matrix, pick
 from repro.cases.pins import as_options, by_name, parse_pins
 from repro.errors import InputError
 from repro.records import JOURNAL_VERSION, Opened
+from repro.runner.bound import with_evidence
 from repro.runner.settings import DEFAULT_ISOLATION, Request, RunnerSettings
 from repro.shipped import MATRICES, SUITE
 from repro.stacks.environment import parse_framework, parse_pythons
@@ -52,6 +54,11 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
     if option.repeat is not None and not 1 <= option.repeat <= _MAX_REPEAT:
         raise InputError(f"--repeat must be from 1 to {_MAX_REPEAT:,}")
 
+    if option.bound is not None and not 1 <= option.bound <= MAX_BOUND:
+        raise InputError(f"--bound must be from 1 to {MAX_BOUND:,}")
+    if option.history and not (option.bound and Path(option.history).is_dir()):
+        raise InputError("--history: give a folder of earlier runs, together with --bound")
+
     cases = offered = load_matrix(header.matrix, tiers)
     if option.case:
         cases = [pick(cases, case_id) for case_id in dict.fromkeys(option.case)]
@@ -67,11 +74,13 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
         digest=digest([(case.id, case.fingerprint) for case in cases]),
         repeat=option.repeat or 1,
         until_failure=option.until_failure,
+        bound=option.bound,
         budget=option.budget and parse_duration(option.budget),
         case_count=len(own),
         left_out=len(offered) - len(cases),
     )
-    return Request(header, settings, own)
+    request, folders = Request(header, settings, own), [option.results, option.history]
+    return with_evidence(request, [Path(f) for f in folders if f]) if option.bound else request
 
 
 def _refuse_other_targets(config: pytest.Config) -> None:

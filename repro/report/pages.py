@@ -6,12 +6,15 @@ from typing import Any
 import msgspec
 
 from repro.analysis.compare import REGRESSIONS, Comparison
+from repro.analysis.fleet import Box, Fleet
+from repro.analysis.gate import Gate
 from repro.analysis.history import History
 from repro.analysis.patterns import patterns
 from repro.analysis.rates import ASSUMPTION, Exposure, exposure, interval, upper_bound
-from repro.analysis.verdict import STATUSES, status, verdict
+from repro.analysis.verdict import STATUSES, Verdict, status, verdict
 from repro.cases.axes import AXES
 from repro.records import JOURNAL_VERSION, Attempt
+from repro.report import gate as words
 from repro.report import plots, triage
 from repro.report.rendering import render
 from repro.store.run import Run
@@ -21,7 +24,27 @@ from repro.store.triage import load_triages
 _MARKDOWN_FAILURES = 30
 
 
-def report_json(run: Run, history: History) -> dict[str, object]:
+def report_json(fleet: Fleet, gate: Gate) -> dict[str, object]:
+    if fleet.is_one_run:
+        return _run_json(fleet.boxes[0], gate)
+    headline = words.fleet_headline(gate)
+    return {
+        "version": JOURNAL_VERSION,
+        "headline": headline,
+        "gate": gate,
+        "verdict": Verdict(gate.exit_code, headline, words.objection_lines(fleet, gate), []),
+        "boxes": [
+            {"box": box.name}
+            | {k: v for k, v in _run_json(box, gate).items() if k not in ("gate", "attempts")}
+            for box in fleet.boxes
+        ],
+        "attempts": [attempt for box in fleet.boxes for attempt in box.run.attempts],
+    }
+
+
+def _run_json(box: Box, gate: Gate) -> dict[str, object]:
+    run, changes, pooled = box.run, box.history.changes, box.history.exposure(box.run)
+
     def bounded(each: Exposure) -> dict[str, object]:
         return msgspec.structs.asdict(each) | {
             "step_bound": upper_bound(each.step_failures, each.steps),
@@ -33,20 +56,27 @@ def report_json(run: Run, history: History) -> dict[str, object]:
 
     return {
         "version": JOURNAL_VERSION,
+        "headline": words.headline(box),
+        "changes": changes.cases,
+        "stack_changes": changes.stack,
+        "gate": gate,
         "run": run.name,
         "matrix": run.header.matrix,
         "verdict": verdict(run),
         "findings": run.findings,
         "patterns": patterns(run),
         "exposure": [
-            {"case": key, **bounded(exposure(own)), "pooled": bounded(history.exposure[key])}
+            {"case": key, **bounded(exposure(own)), "pooled": bounded(pooled[key])}
             for key, own in run.by_key().items()
         ],
         "attempts": run.attempts,
     }
 
 
-def report_html(run: Run, history: History) -> str:
+def report_html(fleet: Fleet, gate: Gate, gated: bool) -> str:
+    if not fleet.is_one_run:
+        return render("fleet.html", **_lead(fleet, gate, gated))
+    run, history = fleet.boxes[0].run, fleet.boxes[0].history
     triages = load_triages(run.folders[0])
     return render(
         "report.html",
@@ -54,12 +84,21 @@ def report_html(run: Run, history: History) -> str:
         triages=[(each, triage.table(each), triage.findings(each)) for each in triages],
         charts=plots.charts(run),
         timeline=plots.timeline(history.runs),
+        **_lead(fleet, gate, gated),
         **_report(run, history),
     )
 
 
-def report_markdown(run: Run, history: History) -> str:
-    return render("report.md", most=_MARKDOWN_FAILURES, **_report(run, history))
+def report_markdown(fleet: Fleet, gate: Gate, gated: bool) -> str:
+    lead = _lead(fleet, gate, gated)
+    if not fleet.is_one_run:
+        return render("fleet.md", **lead)
+    (box,) = fleet.boxes
+    return render("report.md", most=_MARKDOWN_FAILURES, **lead, **_report(box.run, box.history))
+
+
+def _lead(fleet: Fleet, gate: Gate, gated: bool) -> dict[str, Any]:
+    return {"fleet": fleet, "gate": gate, "gated": gated, "words": words, "verdict_of": verdict}
 
 
 def comparison_html(old: Run, new: Run, comparison: Comparison) -> str:
@@ -77,6 +116,7 @@ def _report(run: Run, history: History) -> dict[str, Any]:
         "run": run,
         "verdict": verdict(run),
         "history": history,
+        "pooled": history.exposure(run),
         "stacks": Counter((a.stack.host, str(a.stack)) for a in run.attempts if a.ran),
         "patterns": patterns(run),
         "failures": sorted(failures.values(), key=lambda own: STATUSES.index(status(own))),

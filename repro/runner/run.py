@@ -29,6 +29,7 @@ from repro.records import (
     Watched,
 )
 from repro.runner.attempt import RunningAttempt
+from repro.runner.bound import ENOUGH, lengthened, missing_steps
 from repro.runner.budget import OUT_OF_TIME, Allowance, allowance
 from repro.runner.host import Host, Placement
 from repro.runner.launcher import Launcher
@@ -75,16 +76,32 @@ class Runner:
         share = math.inf
         if header.budget and not case.unsupported:
             share = self._recorder.share(self._own_name)
-        if not (share or placement.refusal):
-            placement = Placement(refusal=OUT_OF_TIME)
         deadline = time.monotonic() + share
-        while len(attempts) < header.repeat and all(each.ran for each in attempts):
+        while all(each.ran for each in attempts):
+            missing = self._missing_steps(case, placement, attempts)
+            if missing == 0 and not attempts:
+                placement = Placement(placement.gpu, ENOUGH, "enough")
+            elif len(attempts) >= header.repeat and not missing:
+                break
+            elif not (share or placement.refusal):
+                placement = Placement(refusal=OUT_OF_TIME)
             if not (allowed := allowance(case, deadline - time.monotonic(), attempts)):
                 break
-            attempts.append(self.attempt(case, placement, allowed))
+            longer = lengthened(case, missing or 0)
+            if longer is not case:
+                allowed = dataclasses.replace(allowed, limits=longer.limits)
+            attempts.append(self.attempt(longer, placement, allowed))
             if header.until_failure and attempts[-1].fails_run:
                 break
         return attempts
+
+    def _missing_steps(
+        self, case: Case, placement: Placement, attempts: Sequence[Attempt]
+    ) -> int | None:
+        if not (bound := self.request.header.bound) or placement.refusal:
+            return None
+        stack = self._host.stacks.stack(case, placement.gpu)
+        return missing_steps(case, bound, self.request.shown.get(case.id, []), stack, attempts)
 
     def attempt(self, case: Case, placement: Placement, allowed: Allowance) -> Attempt:
         """Make one attempt, and journal it before and after."""

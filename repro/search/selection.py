@@ -76,7 +76,7 @@ class Selected:
         """With the earlier runs of this case on this stack, and its triage's unchanged attempts."""
         if self.origin or not (self.run and self.failure):
             return exposure(self.attempts)
-        pooled, triage = read_history(self.run).exposure[self.failure.key], self.triage()
+        pooled, triage = read_history(self.run).exposure(self.run)[self.failure.key], self.triage()
         if triage and triage.unchanged:
             runs = find_runs(triage_folder(self.run.folders[0], self.case.id) / "runs")
             made = [attempt for folders in runs for attempt in load_run(folders).attempts]

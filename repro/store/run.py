@@ -24,6 +24,7 @@ class Run:
     problems: list[str] = field(default_factory=list)
     unselected: int = 0  # how many cases pytest deselected
     retired_a_gpu: bool = False
+    missing_shards: bool = False
     closed: bool = False  # by its own process, and not early
 
     @property
@@ -35,6 +36,10 @@ class Run:
     def is_partial(self) -> bool:
         """Whether it was given only part of its matrix."""
         return bool(self.unselected or self.header.left_out)
+
+    @property
+    def hosts(self) -> set[str]:
+        return {attempt.stack.host or "" for attempt in self.attempts} - {""}
 
     def by_key(self) -> dict[str, list[Attempt]]:
         grouped = defaultdict(list)
@@ -67,6 +72,7 @@ def load_run(folders: Sequence[Path]) -> Run:
     count = run.header.shard[1] if run.header.shard else 0
     present = {shard.header.shard for shard in shards}
     if missing := [f"{i}/{count}" for i in range(1, count + 1) if (i, count) not in present]:
+        run.missing_shards = True
         run.problems.append(f"missing from the results: shard {', '.join(missing)}")
     return run
 

@@ -173,7 +173,7 @@ class Operator(RuleBasedStateMachine):
     def reports_and_comparisons_keep_the_faults(self):
         if not (run := self.latest()):
             return
-        pooled = read_history(run).exposure
+        pooled = read_history(run).exposure(run)
         for key, attempts in run.by_key().items():
             assert pooled[key].failures >= sum(attempt.failed for attempt in attempts)
         try:

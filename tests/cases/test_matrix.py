@@ -211,7 +211,7 @@ def test_long_matrices_go_far_enough():
 
 def test_every_field_case_has_a_source():
     models = {case.name: case.job.model for case in load_matrix("field", ["gpu"])}
-    assert len(models) == 11
+    assert len(models) == 13
     assert all(model.source.startswith("https://") for model in models.values())
 
 

@@ -45,6 +45,9 @@ MESSAGES = {
     ],
     "host-memory": [
         "Epoch 1/5\nKilled",
+        "4/9 [==>..] - loss: 0.69Killed",
+        "Reason: OOMKilled",
+        "bash: fork: Cannot allocate memory",
         "zsh: killed     python train.py",
         "run.sh: line 3: 42 Killed                  python train.py",
         "kernel: Out of memory: Killed process 7 (python) total-vm:9kB, and more",
@@ -242,6 +245,8 @@ def test_a_notebook_counts_for_its_output_alone():
         (" \r\n".encode("utf-16"), "is empty"),
         (b"PK\x03\x04\x14\0", "is not text"),
         (gzip.compress(b"step\n" * 99, mtime=0)[:-9], "cannot be unpacked"),
+        (gzip.compress(b"step\n" * 99, mtime=0)[:14] + b"\xff" * 30, "cannot be unpacked"),
+        (bytes(range(256)) * 4, "is not text"),
         (notebook(), "no printed output"),
         (notebook({"text": "x"})[:-9], "damaged notebook"),
     ],

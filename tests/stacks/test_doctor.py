@@ -129,11 +129,11 @@ def test_a_driver_that_does_not_match_its_module(project, gpus):
 
 
 def test_a_version_with_reported_faults_is_only_a_warning(project, wheel):
-    install(wheel, 8600)
+    install(wheel, 8005)
     doctor(project, 0)
     (finding,) = project.report["findings"]
     assert finding["severity"] == "warning"
-    assert "tensorflow issue 60192" in finding["message"]
+    assert "can vary between runs" in finding["message"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,6 @@
+#!/bin/bash
+#SBATCH --job-name=repro-gate
+#SBATCH --requeue
+# Merge the shards, and gate. A missing shard is no go.
+exec repro report "$TONIGHT" --history="$HISTORY" --gate ${BOUND:+--bound="$BOUND"} \
+  --html="$TONIGHT/report.html"
