@@ -50,8 +50,9 @@ def measured(folder, *arguments):
     return time.perf_counter() - began, usage.ru_maxrss / 1000
 
 
-def clocked_script(folder, framework):
+def clocked_script(folder, framework, sizes=None):
     """Write `lstm-256` as the folder's matrix, and give its script with a clock for `print`."""
-    folder.matrix({"model": "lstm-256", "framework": framework, "steps": 300, "check": False})
+    entry = {"model": "lstm-256", "framework": framework, "steps": 300, "check": False}
+    folder.matrix(entry | (sizes or {}))
     (case,) = load_matrix(str(folder.folder / "m.toml"), [TIER])
     return script(case).replace("\nimport os\n", CLOCK, 1)

@@ -42,16 +42,19 @@ def compare(framework):
         small = {"model": "rmsprop-120", "framework": framework, "steps": 3, "validation_steps": 0}
         folder.matrix(small | {"seed": list(range(24)), "check": False})
         ways = {
-            "spawn": lambda: folder.run("--isolation=spawn", tier=TIER),
-            "fork": lambda: folder.run("--isolation=fork", tier=TIER),
             "no isolation": lambda: plain(folder, False),
+            "fork": lambda: folder.run("--isolation=fork", tier=TIER),
+            "spawn": lambda: folder.run("--isolation=spawn", tier=TIER),
         }
         if importlib.util.find_spec("pytest_isolated"):
             ways["pytest-isolated"] = lambda: plain(folder, True)
         seconds = {}
         for name, way in ways.items():
             seconds[name] = each = timed(way)
-            print(f"{framework}, {name}: {each:.1f} s, {seconds['spawn'] / each:.2f}x", flush=True)
+            print(
+                f"{framework}, {name}: {each:.1f} s, {each / seconds['no isolation']:.2f}x",
+                flush=True,
+            )
 
 
 for name in FRAMEWORKS:

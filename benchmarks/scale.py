@@ -1,9 +1,9 @@
 """How the harness scales: `python -m benchmarks.scale [PART...]`, a function a part."""
 
+import subprocess
 import sys
 import time
 
-import numpy as np
 import psutil
 from msgspec.structs import replace
 
@@ -41,9 +41,12 @@ def history(folder):
             for n, each in enumerate(cases)
         ]
         write_run(folder.folder / "results", cases, attempts, 1.7e9 + 86_400 * night, logs=False)
-        if night in (91, 182, 365):
+        if night == 365:
             seconds, megabytes = measured(folder, "report", "results", "--html=report.html")
-            print(f"report on {night} runs of 500 attempts: {seconds:.1f} s, {megabytes:.0f} MB")
+            again, _ = measured(folder, "report", "results", "--html=report.html")
+            print(
+                f"report on {night} runs: {seconds:.1f} s, {megabytes:.0f} MB; then {again:.1f} s"
+            )
 
 
 def explain(folder):
@@ -56,7 +59,9 @@ def explain(folder):
                 log.write(block * 2000)
             log.flush()
             seconds, peak = measured(folder, "explain", "big.log")
-            print(f"explain on {megabytes} MB: {seconds:.1f} s, {peak:.0f} MB")
+            grep = ["grep", "-ciE", "cudnn_status|illegal|out of memory", log.name]
+            plain = timed(lambda grep=grep: subprocess.run(grep, stdout=subprocess.PIPE))
+            print(f"explain on {megabytes} MB: {seconds:.1f} s, {peak:.0f} MB; grep {plain:.1f} s")
 
 
 def steps(folder):
@@ -75,13 +80,20 @@ def steps(folder):
 
 def check(_):
     """The CPU's part of checking embedding-5521 at batch 128: the data and the reference."""
-    from repro.worker.check.inputs import Inputs, seeded_weights
+    from repro.worker.check.inputs import problems
 
-    described, random = job(model="embedding-5521", framework="torch"), np.random.RandomState(0)
-    layer, began = described.model.layers[1], time.process_time()
-    weights, inputs = seeded_weights(layer, 300, random), Inputs(described, layer, 300, random)
-    wall = timed(lambda: inputs.expected(layer, weights))
-    print(f"check: {time.process_time() - began:.0f} s of CPU, the reference in {wall:.0f} s")
+    began = time.perf_counter()
+    ((layer, weights, inputs),) = problems(job(model="embedding-5521", framework="torch"))
+    held = time.perf_counter() - began + timed(lambda: inputs.x)
+    ahead = timed(lambda: inputs.expected(layer, weights))
+    print(f"check: {held + ahead:.1f} s, of which {held:.1f} s hold the card")
+
+
+def cores(folder):
+    """The CPU tier with as many threads as it takes by itself."""
+    folder.env = {k: v for k, v in folder.env.items() if not k.endswith("_THREADS")}
+    alone, two = (timed(lambda n=n: folder.repro("run", "-m", "cpu", f"-n{n}")) for n in (0, 2))
+    print(f"smoke: {alone:.0f} s under -n 0, {two:.0f} s under -n 2: {alone / two:.2f}x as fast")
 
 
 def compare(_):
@@ -91,7 +103,8 @@ def compare(_):
     print(f"compare: false {false:.1%}; found: tenfold rate {tenfold:.1%}, half speed {slower:.1%}")
 
 
-for part in (start, history, explain, steps, check, compare):
-    if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-        with project() as made:
-            part(made)
+if __name__ == "__main__":
+    for part in (start, history, explain, steps, check, cores, compare):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            with project() as made:
+                part(made)

@@ -4,19 +4,26 @@ The bare script is the exported one, with a clock in place of its printing. Roun
 and each gives its median step.
 """
 
+import os
 import statistics
 import subprocess
+import threading
+import time
 
-from benchmarks.common import FRAMEWORKS, TIER, clocked_script, project
+from benchmarks.common import FRAMEWORKS, TIER, clocked_script, project, timed
+from repro.isolation.supervisor import pump
 from repro.stacks.environment import Environments
+from repro.worker.channel import Channel
+from repro.worker.protocol import CHANNEL_VARIABLE, Order
+from repro.worker.supervised import SupervisedReporter
 
 
-def compare(framework):
+def compare(framework, label, sizes):
     with project() as folder:
         command = [
             Environments({}).named(framework).interpreter,
             "-c",
-            clocked_script(folder, framework),
+            clocked_script(folder, framework, sizes),
         ]
         ratios = []
         for _ in range(7):
@@ -24,8 +31,23 @@ def compare(framework):
             bare = subprocess.run(command, env=folder.env, capture_output=True, check=True).stdout
             ratios.append(float(bare.split()[-1]) / folder.attempts()[0]["step_seconds"])
     spread = f"{min(ratios):.0%} to {max(ratios):.0%}"
-    print(f"{framework}: {statistics.median(ratios):.1%} of the bare script (rounds: {spread})")
+    print(f"{framework}, {label}: {statistics.median(ratios):.1%} of the bare script ({spread})")
 
 
+def reporting():
+    """What the suite adds to a step, timed by itself, since rounds differ by more than that."""
+    read, written = os.pipe()
+    threading.Thread(target=pump, args=(read, len), daemon=True).start()
+    os.environ[CHANNEL_VARIABLE] = str(written)
+    reporter = SupervisedReporter(Channel(), Order(None, {}))
+    seconds = 0
+    for _ in range(3000):
+        time.sleep(0.001)
+        seconds += timed(lambda: reporter.step(0.5))
+    print(f"reporting: {seconds / 3000 * 1e6:.1f} us a step, {seconds / 3:.1%} of a 1 ms step")
+
+
+reporting()
 for name in FRAMEWORKS:
-    compare(name)
+    compare(name, "lstm-256", {})
+    compare(name, "tiny steps", {"batch_size": 2, "units": 4, "seq_length": 2, "steps": 3000})

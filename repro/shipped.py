@@ -1,6 +1,9 @@
-"""Where the matrices and the suite are: inside the wheel, or beside the package in a checkout."""
+"""Where the product's own files are: inside the wheel or the checkout, and in its cache."""
 
+import os
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 PACKAGE = Path(__file__).resolve().parent
 ROOT = PACKAGE / "_shipped" if (PACKAGE / "_shipped").is_dir() else PACKAGE.parent
@@ -8,3 +11,11 @@ MATRICES = ROOT / "matrices"
 SUITE = ROOT / "tests" / "test_reported_models.py"
 WORKER = PACKAGE / "worker" / "launch" / "start.py"
 WATCH_SITE = PACKAGE / "worker" / "watch" / "site"
+DIGESTS = "digests"
+_NAME = "cudnn-rnn-repro"
+
+
+def cache_folder() -> Path:
+    """Never REPRO_CACHE itself, which may hold the user's own files."""
+    chosen = os.environ.get("REPRO_CACHE")
+    return (Path(chosen, _NAME) if chosen else user_cache_path(_NAME)).resolve()

@@ -72,7 +72,7 @@ jobs:
           [ -z "$TORCH" ] || options+=(--framework=torch --python="torch=$TORCH")
           [ -z "$TENSORFLOW" ] || options+=(--framework=tensorflow --python="tensorflow=$TENSORFLOW")
           [ -n "$TORCH$TENSORFLOW" ] || options+=(--framework=torch --framework=tensorflow)
-          [ -z "$BOUND" ] || options+=(--bound="$BOUND" --history="$HISTORY" --budget=7h)
+          [ -z "$BOUND" ] || options+=(--bound="$BOUND" --history="$HISTORY" --repeat=1 --budget=7h)
           exec repro run -m gpu --matrix="$MATRIX" -n auto "${options[@]}" \
             --results="$TONIGHT" --junitxml=pages/junit.xml
 

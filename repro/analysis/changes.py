@@ -5,9 +5,9 @@ from typing import Literal, get_args
 
 import msgspec
 
+from repro.analysis.digest import Digest
 from repro.analysis.evidence import same_stack, stack_differences
 from repro.records import Stack
-from repro.store.run import Run
 from repro.wording import day
 
 Change = Literal["broke", "still-broken", "recovered", "new"]
@@ -39,6 +39,7 @@ class Changes(msgspec.Struct, frozen=True):
     cases: list[CaseChange] = []  # without those that passed before and pass now
     stack: list[str] = []
     first_run: bool = True
+    ran: bool = True
 
     @property
     def counts(self) -> dict[Change, int]:
@@ -47,6 +48,8 @@ class Changes(msgspec.Struct, frozen=True):
 
     @property
     def headline(self) -> str:
+        if not self.ran:
+            return "No case ran, so none changed."
         if self.first_run:
             return "This is its first run."
         tally = ", ".join(f"{n:,} {WORDS[change]}" for change, n in self.counts.items() if n)
@@ -64,14 +67,14 @@ class Nights:
     def __bool__(self) -> bool:
         return bool(self._stacks)
 
-    def add(self, run: Run) -> None:
+    def add(self, run: Digest) -> None:
         stacks, broken = _night(run)
         self._stacks |= stacks
         earlier = self._broken_since
         self._broken_since = {key: since for key, since in earlier.items() if key not in stacks}
-        self._broken_since |= {key: earlier.get(key, run.header.started) for key in broken}
+        self._broken_since |= {key: earlier.get(key, run.started) for key in broken}
 
-    def changes(self, run: Run) -> Changes:
+    def changes(self, run: Digest) -> Changes:
         (stacks, broken), cases = _night(run), []
         for key, stack in stacks.items():
             since, failed = self._broken_since.get(key), key in broken
@@ -79,7 +82,7 @@ class Nights:
                 cases.append(CaseChange(key, "new", failed))
             elif failed or since is not None:
                 change: Change = "broke" if since is None else "still-broken"
-                began = day(run.header.started if since is None else since)
+                began = day(run.started if since is None else since)
                 same = same_stack(self._stacks[key], stack)
                 cases.append(
                     CaseChange(key, change if failed else "recovered", failed, began, same)
@@ -87,11 +90,12 @@ class Nights:
         both = stacks.keys() & self._stacks.keys()
         old, new = ([side[key] for key in both or side] for side in (self._stacks, stacks))
         cases.sort(key=lambda each: (not each.failed, get_args(Change).index(each.change)))
-        return Changes(cases, stack_differences(old, new) if old and new else [], not self)
+        return Changes(
+            cases, stack_differences(old, new) if old and new else [], not self, bool(stacks)
+        )
 
 
-def _night(run: Run) -> tuple[dict[str, Stack], set[str]]:
-    """The stack of each case that ran, and those that failed. A baseline mends nothing."""
-    ran = [attempt for attempt in run.attempts if attempt.outcome != "not-run"]
-    broken = {a.key for a in ran if a.outcome != "passed" and a.excuse != "expected"}
-    return {attempt.key: attempt.stack for attempt in ran}, broken
+def _night(run: Digest) -> tuple[dict[str, Stack], set[str]]:
+    """The stack of each case that ran, and those that are broken."""
+    stacks = {entry.key: run.stacks[entry.stack] for entry in run.entries}
+    return stacks, {entry.key for entry in run.entries if entry.broken}

@@ -37,6 +37,11 @@ def same_stack(one: Stack, other: Stack) -> bool:
     return not stack_differences([one], [other])
 
 
+def same_machine(one: Stack, other: Stack) -> bool:
+    """The same card, driver and system, whatever ran on them."""
+    return (one.gpu, one.driver, one.os) == (other.gpu, other.driver, other.os)
+
+
 def stack_differences(old: Sequence[Stack], new: Sequence[Stack]) -> list[str]:
     """Another host, or another card of the same model, is no difference."""
     recorded = all(stack.variables is not None for stack in [*old, *new])

@@ -18,6 +18,7 @@ class Box:
     name: str
     run: Run
     history: History
+    folders: list[Path]  # that its history was read from
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def load_fleet(paths: Sequence[Path], history: Path | None) -> Fleet:
         folders = [*map(_results_of, own), *filter(None, [history])]
         if not name or names.count(name) > 1:
             name = f"{name} ({own[0]})" if name else str(own[0])
-        boxes.append(Box(name, run, read_history(run, *folders, ledger=ledger)))
+        boxes.append(Box(name, run, read_history(run, *folders, ledger=ledger), folders))
     return Fleet(boxes, silent)
 
 
@@ -50,14 +51,15 @@ def _latest_runs(paths: list[Path]) -> tuple[list[tuple[Run, list[Path]]], dict[
         try:
             runs[path] = load_latest(path)
         except InputError as error:
-            if len(paths) == 1 or not path.is_dir():
+            if not path.is_dir():
                 raise
             silent[str(path)] = str(error)
-    if not runs:
-        raise InputError(next(iter(silent.values())))
     if len(runs) > 1 and any(run.missing_shards for run in runs.values()):
         with contextlib.suppress(InputError):
-            return [(load_latest(*runs), list(runs))], silent
+            merged = load_latest(*runs)
+            # Otherwise these are several boxes' runs, and the latest must not stand in for all.
+            if merged.missing_shards or all(r.folders[0] in merged.folders for r in runs.values()):
+                return [(merged, list(runs))], silent
     # Of one box's runs in one results folder, the earlier are its history.
     by_box = {
         (_results_of(path), frozenset(run.hosts)): (run, [path])

@@ -12,10 +12,11 @@ from repro.analysis.ledger import Tally
 from repro.analysis.rates import CONFIDENCE, shown_bound, steps_needed
 from repro.analysis.verdict import verdict
 from repro.records import Attempt, Stack
-from repro.wording import counted, duration
+from repro.wording import counted, duration, listed
 
 Decision = Literal["no-go", "not enough evidence", "go"]
 EXIT_CODES: dict[Decision, int] = {"no-go": 1, "not enough evidence": 5, "go": 0}  # worst first
+_TONIGHT = "it failed: "
 
 
 class Objection(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,7 +69,8 @@ def gate(fleet: Fleet, demands: Demands) -> Gate:
     for box in fleet.boxes:
         objections += (own := list(_objections(box, demands)))
         rows += _rows(box, own, demands)
-    objections.sort(key=lambda each: list(EXIT_CODES).index(each.decision))
+    # A box that failed tonight goes before one that only shares its stack.
+    objections.sort(key=lambda o: (list(EXIT_CODES).index(o.decision), _TONIGHT not in o.reason))
     decision = _worst(objections)
     # Boxes with one stack lack the same steps, and any of them can make those.
     lacking = {(o.case, o.stack): o for o in objections if o.missing_steps}.values()
@@ -114,9 +116,10 @@ def _objections(box: Box, demands: Demands) -> Iterator[Objection]:
             own = [attempt for attempt in attempts if attempt.stack == stack]
             if found := _against(own, tally, demands.bound):
                 yield msgspec.structs.replace(found, box=box.name, case=key, stack=str(stack))
-    for case, name in box.history.faults_left_out:
-        reason = f"it failed on this stack in {name}, and this run left it out"
-        yield Objection(decision="no-go", box=box.name, case=case, reason=reason)
+    for case, fault in box.history.left_out.items():
+        if fault.same_matrix and run.is_partial:
+            reason = f"it failed in {fault.run}, and this run left it out"
+            yield Objection(decision="no-go", box=box.name, case=case, reason=reason)
 
 
 def _against(attempts: Sequence[Attempt], tally: Tally, bound: int | None) -> Objection | None:
@@ -127,12 +130,12 @@ def _against(attempts: Sequence[Attempt], tally: Tally, bound: int | None) -> Ob
 
     failures = [attempt for attempt in attempts if attempt.failed]
     if failed := [each for each in failures if each.fails_run]:
-        return no_go(f"it failed: {failed[0].signature}")
-    if _is_refusal(attempts) or (failures and not bound):
-        return None
-    if tally.fault and not failures:
-        return no_go(f"it failed on this stack in {tally.fault}")
-    if not bound:
+        return no_go(f"{_TONIGHT}{failed[0].signature}")
+    # What tonight's baseline or `expect` excuses, it excuses on earlier nights too.
+    for signature, where in reversed(tally.faults):
+        if not any(each.is_among([signature]) for each in failures):
+            return no_go(f"it failed on this stack in {where}")
+    if _is_refusal(attempts) or not bound:
         return None
     if tally.failed.failures:
         return no_go("it has failed on this stack, and an excuse is no bound")
@@ -198,10 +201,10 @@ def _headline(
     fleet: Fleet, demands: Demands, objections: list[Objection], missing: int, seconds: float | None
 ) -> str:
     tiers = {case.tier for box in fleet.boxes for case in box.run.cases.values()}
-    scope = "" if "gpu" in tiers else " No GPU was tested."
+    scope = "" if "gpu" in tiers or not tiers else " No GPU was tested."
     claim = f"fewer than 1 failure in {demands.bound or 0:,} steps, at {CONFIDENCE:.0%}"
     if not objections:
-        shown = f"every case has shown {claim}" if demands.bound else "no failure on this stack"
+        shown = f"every case has shown {claim}" if demands.bound else "no case fails on this stack"
         return f"GO: {shown}.{scope}"
     first = objections[0]
     if missing and all(each.missing_steps for each in objections):
@@ -221,7 +224,13 @@ def _caveats(fleet: Fleet, demands: Demands) -> Iterator[str]:
     for box in fleet.boxes:
         if box.run.is_partial:
             yield f"{box.name} ran only part of its matrix."
-        if others := sorted(box.history.other_hosts - judged)[:5]:
+        if beside := [
+            case for case, fault in box.history.left_out.items() if not fault.same_matrix
+        ]:
+            yield f"Failed on {box.name} in other matrices, and not judged: {listed(beside, 3)}"
+        if others := sorted({host for past in box.history.runs for host in past.hosts} - judged)[
+            :5
+        ]:
             yield f"Runs of {', '.join(others)} are only history. Give each box its own folder."
         if excused := {a.key for a in box.run.attempts if a.failed and a.excuse}:
             yield f"{counted(len(excused), 'case')} on {box.name} failed with an excuse."

@@ -4,20 +4,21 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 
-from repro.analysis.evidence import same_stack
-from repro.analysis.rates import Exposure, exposure
+from repro.analysis.digest import Digest
+from repro.analysis.evidence import same_machine, same_stack
+from repro.analysis.rates import Exposure
 from repro.cases.case import Case
-from repro.records import Attempt, Stack
-from repro.store.run import Run
+from repro.records import Stack
+from repro.vocabulary import Signature
 
 
-class Tally(msgspec.Struct, gc=False):
+class Tally(msgspec.Struct):
     stack: Stack = Stack()
     passes: int = 0
     passed_steps: int = 0
     passed_seconds: float = 0.0
     failed: Exposure = Exposure()
-    fault: str | None = None  # the latest run in which it failed with no excuse
+    faults: list[tuple[Signature, str]] = []  # those with no excuse, each with where it struck
 
     @property
     def exposure(self) -> Exposure:
@@ -32,33 +33,48 @@ def total(tallies: Iterable[Tally], stacks: Collection[Stack]) -> Tally:
             result.passes += each.passes
             result.passed_steps += each.passed_steps
             result.passed_seconds += each.passed_seconds
-            result.failed += each.failed
-            result.fault = max(result.fault or "", each.fault or "") or None
+        elif not any(_may_be(each.stack, stack) for stack in stacks):
+            continue
+        result.failed += each.failed
+        result.faults += each.faults
     return result
+
+
+def _may_be(unfinished: Stack, stack: Stack) -> bool:
+    """A watched program that took the machine down has not said which framework it had."""
+    return bool(stack.framework and not unfinished.framework) and same_machine(unfinished, stack)
 
 
 class Ledger:
     """Only for cases that do the same work as these."""
 
     def __init__(self, cases: Iterable[Case]) -> None:
-        self._tallies: dict[tuple[str, str], dict[Stack, Tally]] = {
+        self._tallies: dict[tuple[str, str], dict[int, Tally]] = {
             (case.id, case.fingerprint): {} for case in cases
         }
-        self._seen: set[int] = set()
+        self._numbers: dict[Stack, int] = {}
+        self._seen: set[tuple[float, str]] = set()
 
-    def add(self, run: Run) -> None:
+    def add(self, run: Digest, *, only_faults: bool = False) -> None:
         """A run that was copied, as into a CI artifact, counts once."""
-        for attempt in run.attempts:
-            mark = hash((run.header.started, attempt.id, attempt.outcome))
-            if attempt.outcome == "not-run" or mark in self._seen:
+        marks = {(run.started, folder) for folder in run.folders}
+        counts = not (only_faults or marks & self._seen)
+        self._seen |= marks if counts else set()
+        numbers = [self._numbers.setdefault(stack, len(self._numbers)) for stack in run.stacks]
+        for entry in run.entries:
+            if (own := self._tallies.get((entry.case, entry.fingerprint))) is None:
                 continue
-            self._seen.add(mark)
-            own = self._tallies.get((attempt.case, run.cases[attempt.case].fingerprint))
-            if own is not None:
-                tally = own.get(attempt.stack) or own.setdefault(
-                    attempt.stack, Tally(attempt.stack)
-                )
-                _count(tally, attempt, run)
+            stack, number = run.stacks[entry.stack], numbers[entry.stack]
+            tally = own.get(number) or own.setdefault(number, Tally(stack))
+            if entry.faults:
+                where = " on ".join(filter(None, [run.name, stack.host]))
+                tally.faults += [(signature, where) for signature in entry.faults]
+            if counts:
+                tally.passes += entry.passes
+                tally.passed_steps += entry.passed_steps
+                tally.passed_seconds += entry.passed_seconds
+                if entry.failed:
+                    tally.failed += entry.failed
 
     def tallies(self, case: Case) -> list[Tally]:
         """One for each stack, in the order in which they were first met."""
@@ -66,15 +82,3 @@ class Ledger:
 
     def on(self, case: Case, stacks: Collection[Stack]) -> Tally:
         return total(self.tallies(case), stacks)
-
-
-def _count(tally: Tally, attempt: Attempt, run: Run) -> None:
-    if attempt.outcome == "passed":
-        tally.passes += 1
-        tally.passed_steps += attempt.steps
-        # Without start-up and the check where that is known, since a longer attempt has no more.
-        tally.passed_seconds += (attempt.step_seconds or 0) * attempt.steps or attempt.seconds
-        return
-    tally.failed += exposure([attempt])
-    if attempt.fails_run:
-        tally.fault = max(tally.fault or "", run.name)

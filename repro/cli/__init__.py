@@ -1,8 +1,12 @@
 """The `repro` command. Commands import what they need when called, so that it starts fast."""
 
+import io
+import os
 import sys
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from repro.cli import (
     bisect,
@@ -19,40 +23,94 @@ from repro.cli import (
     triage,
     watch,
 )
-from repro.errors import InputError, ReproError
+from repro.errors import InputError, InterruptedRunError, ReproError
+
+_GROUPS = {
+    "My program crashes": ["watch", "triage", "shrink", "export", "explain"],
+    "Is this stack safe?": ["setup", "doctor", "run", "report"],
+    "Which upgrade broke it?": ["compare", "bisect"],
+    "Free disk space": ["prune", "cache"],
+}
+_CLOSED_PIPE = 141  # as a shell reports SIGPIPE. Never 0, since the verdict was not given.
+
+
+class _Grouped(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, names in _GROUPS.items():
+            formatter.write(f"\n{title}\n")
+            with formatter.indentation():
+                formatter.write_dl(
+                    [(name.ljust(7), self.commands[name].get_short_help_str(99)) for name in names]
+                )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("cudnn-rnn-repro", version("cudnn-rnn-repro"))
+        raise typer.Exit
+
 
 app = typer.Typer(
-    help="Find out whether this GPU stack runs the LSTM models known to crash cuDNN.",
+    cls=_Grouped,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(setup.setup)
-app.command()(run.run)
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find out whether this GPU stack runs LSTMs safely, and if not, what stops the crash."""
+
+
 app.command(context_settings={"allow_interspersed_args": False})(watch.watch)
-app.command()(report.report)
-app.command()(compare.compare)
-app.command()(explain.explain)
-app.command()(doctor.doctor)
 app.add_typer(bisect.app, name="bisect")
-app.command()(triage.triage)
-app.command()(shrink.shrink)
-app.command()(export.export)
-app.command()(prune.prune)
-app.command()(cache.cache)
+for module in (triage, shrink, export, explain, setup, doctor, run, report, compare, prune, cache):
+    app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["run"]:
-        run.run(sys.argv[2:])  # untouched, so that `--` and `-h` reach pytest
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a log may hold what a terminal's code page lacks
+            stream.reconfigure(errors="backslashreplace")
     try:
-        app(args=sys.argv[1:] or ["--help"], prog_name="repro")
+        code = _call(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
+        code = _CLOSED_PIPE
+    except KeyboardInterrupt:
+        code = InterruptedRunError.exit_code
+    except ReproError as error:
+        code = _refuse(str(error), error.exit_code)
+    except OSError as error:
+        said = f"{error.filename or 'system'}: {error.strerror or error}"
+        code = _refuse(said, InputError.exit_code)
+    sys.exit(code)
+
+
+def _call(arguments: list[str]) -> int | str | None:
+    try:
+        if arguments[:1] == ["run"]:
+            run.run(arguments[1:])  # untouched, so that `--` reaches pytest
+        else:
+            app(args=[*arguments, *["--help"] * (arguments in ([], ["bisect"]))], prog_name="repro")
     except SystemExit as stop:
         # Typer's code for bad usage is 2, and ours is pytest's.
-        sys.exit(InputError.exit_code if stop.code == 2 else stop.code)
-    except ReproError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
-    except OSError as error:
-        print(f"error: {error.filename or 'system'}: {error.strerror or error}", file=sys.stderr)
-        sys.exit(InputError.exit_code)
+        return InputError.exit_code if stop.code == 2 and arguments[0] != "run" else stop.code
+    return 0
+
+
+def _refuse(message: str, code: int) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    if "repro " not in message and "this command again" not in message:
+        words = sys.argv[1 : 3 if sys.argv[1] == "bisect" else 2]
+        print("next: repro", *words, "--help", file=sys.stderr)
+    return code

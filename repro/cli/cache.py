@@ -17,12 +17,13 @@ def cache(
     as_json: Json = False,
 ) -> None:
     """List or clear what was installed."""
+    from repro.shipped import cache_folder
     from repro.stacks import cache as store
     from repro.wording import size
 
     if clear or everything:
         store.clear(environments=everything)
-    root, entries = store.folder(), list(store.entries())
+    root, entries = cache_folder(), list(store.entries())
     if as_json:
         listed = [{"path": str(path), "bytes": count} for path, count in entries]
         print_json({"folder": str(root), "entries": listed})

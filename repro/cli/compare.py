@@ -7,6 +7,7 @@ import typer
 
 from repro.cli.common import Html, Json, Markdown, print_json
 from repro.errors import InputError
+from repro.wording import command_line
 
 
 def compare(
@@ -49,4 +50,6 @@ def compare(
         print(f"{result.headline}\nold {before.name}, new {after.name}\n")
         print(*(result.stack or ["the stack is the same"]), *result.problems, "", sep="\n")
         print(*text.aligned([[c.change, c.case, c.detail] for c in result.cases]), sep="\n")
+        if result.regression:
+            print("\nnext:", command_line(["repro", "report", str(new)]))
     raise typer.Exit(int(result.regression))

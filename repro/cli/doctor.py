@@ -33,5 +33,7 @@ def doctor(framework: Frameworks = None, python: Pythons = None, as_json: Json =
         if not any(each.facts.installed for each in installs.values()):
             print("No framework is installed, so none was checked. Next: repro setup")
         elif not faults:
-            print("No fault found.")
+            print("No fault found. Next: repro run")
+        else:
+            print("Next: make the fixes above, or run `repro setup` for a clean install")
     raise typer.Exit(int(faults))

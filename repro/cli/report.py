@@ -55,14 +55,16 @@ def report(
     max_age = max_age or (None if fleet.is_one_run else _FLEETS_MAX_AGE)
     decided = gate(fleet, Demands(time.time(), bound, parse_duration(max_age) if max_age else None))
     shown = gated or bool(bound)
+    if prometheus:  # first, or last night's file would stay green
+        from repro.report.metrics import write_metrics
+
+        write_metrics(prometheus, fleet, decided)
+    if not (fleet.boxes or gated):
+        raise InputError(next(iter(fleet.silent.values())))
     if html:
         html.write_text(pages.report_html(fleet, decided, shown), encoding="utf-8")
     if markdown:
         markdown.write_text(pages.report_markdown(fleet, decided, shown), encoding="utf-8")
-    if prometheus:
-        from repro.report.metrics import write_metrics
-
-        write_metrics(prometheus, fleet, decided)
     if as_json:
         print_json(pages.report_json(fleet, decided))
     else:

@@ -1,21 +1,66 @@
 """`repro run`"""
 
-import os
+import argparse
 import sys
+from collections.abc import Generator
 from typing import Annotated
 
 import typer
 
+from repro.shipped import PACKAGE
+
+_PYTESTS_OWN = {
+    "-m": ("gpu|cpu", "default: the GPU, if there is a driver"),
+    "-k": ("EXPR", "only the cases whose ids match, as in 'imdb and torch'"),
+    "-n": ("N|auto", "run so many at once; auto is one a GPU"),
+    "--junitxml": ("FILE", "write JUnit XML"),
+}
+
 
 def run(options: Annotated[list[str] | None, typer.Argument()] = None) -> None:
-    """Run the suite: on the GPU if there is a driver, else on the CPU. Takes pytest's options."""
+    """Run the suite: on the GPU if there is a driver, else on the CPU."""
     import pytest
 
+    options = options or []
+    if {"-h", "--help"} & set(options):
+        print(_help())
+        return
     # The folder's own pytest settings and conftest.py belong to some other project.
     apart = [
-        f"--config-file={os.devnull}",
+        f"--config-file={PACKAGE / 'plugin' / 'pytest.ini'}",
         "--rootdir=.",
         "--noconftest",
         "--import-mode=importlib",
+        "--no-header",
     ]
-    sys.exit(pytest.main(["-prepro.plugin", "--repro-run", *apart, *(options or [])]))
+
+    class PlainUsage:
+        @pytest.hookimpl(wrapper=True)
+        def pytest_cmdline_parse(self) -> Generator[None, object, object]:
+            """Without pytest's own usage line and settings."""
+            try:
+                return (yield)
+            except pytest.UsageError as error:
+                said = str(error).rpartition(": error: ")[2].partition("\n  inifile")[0]
+                raise pytest.UsageError(said) from None
+
+    code = pytest.main(["-prepro.plugin", "--repro-run", *apart, *options], [PlainUsage()])
+    if command := {4: "repro run --help", 5: "repro doctor"}.get(code):
+        print("next:", command, file=sys.stderr)
+    sys.exit(code)
+
+
+def _help() -> str:
+    from repro.plugin.options import add_options
+
+    parser = argparse.ArgumentParser(
+        "repro run",
+        usage="%(prog)s [OPTIONS]",
+        description=run.__doc__,
+        epilog="Any other option goes to pytest, such as -x, -q, --lf or --collect-only.",
+        add_help=False,
+    )
+    for name, (value, meaning) in _PYTESTS_OWN.items():
+        parser.add_argument(name, metavar=value, help=meaning)
+    add_options(parser.add_argument)
+    return parser.format_help().rstrip()

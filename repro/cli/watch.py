@@ -83,8 +83,7 @@ def watch(
     if write_matrix:
         _write_matrix(write_matrix, stored, how.options)
     if any(attempt.failed for attempt in stored.attempts):
-        where = command_line(["--run", str(results)])
-        print(f"next: repro triage {where}")
+        print("next:", command_line(["repro", "triage", "--run", str(results)]))
     print(result.headline)
     if interrupted:
         raise InterruptedRunError("interrupted")

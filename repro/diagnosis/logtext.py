@@ -2,11 +2,20 @@
 
 import re
 
+from repro.diagnosis.signatures import compiled
+
+_REPLACEMENTS = [
+    (b"\0", b""),  # what is left of UTF-16 with no byte-order mark, as after PowerShell's `>>`
+    (b"\r\n", b"\n"),
+    (b"\r", b"\n"),
+    (b"\x08", b""),
+    ("\N{NO-BREAK SPACE}".encode(), b" "),  # from a web page
+]
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _PREFIXES = re.compile(
     # Times, from GitHub Actions and `gh run view`, GitLab, Jenkins, Docker and syslog.
-    rb"\n(?:(?:[^\t\n]{1,99}+\t[^\t\n]{1,99}+\t)?\d{4}-\d\d-\d\dT[\d:.]++Z (?:\d\d[OE][ +])?"
-    rb"|\[[\dTZ:. -]{8,30}+\] |\d\d:\d\d:\d\d +|\w{3} [ \d]\d \d\d:\d\d:\d\d \S+ \w+\[\d+\]: "
+    rb"\n(?:(?:[^\t\n]{1,99}\t[^\t\n]{1,99}\t)?\d{4}-\d\d-\d\dT[\d:.]+Z (?:\d\d[OE][ +])?"
+    rb"|\[[\dTZ:. -]{8,30}\] |\d\d:\d\d:\d\d +|\w{3} [ \d]\d \d\d:\d\d:\d\d \S+ \w+\[\d+\]: "
     # Ranks, from torchrun, mpirun, Ray, srun and Docker Compose.
     rb"|\[(?:rank|default)\d+\]: ?|\[\d+,\d+\]<std\w+>: ?|\([\w.]+ pid=\d+[^)\n]{0,40}\) "
     rb"| {0,3}\d{1,4}: |[\w.-]{1,60}[_-]\d+ +\| )+"
@@ -21,11 +30,11 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 
 
 def plain(data: bytes) -> bytes:
-    # Zeros are what is left of UTF-16 that has no byte-order mark, as after PowerShell's `>>`.
-    data = data.replace(b"\0", b"")
-    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\x08", b"")
-    data = data.replace("\N{NO-BREAK SPACE}".encode(), b" ")  # from a web page
-    return _PREFIXES.sub(b"\n", b"\n" + _ESCAPES.sub(b"", data))[1:]
+    # Looking for one byte first is many times as fast as finding nothing to replace.
+    for old, new in _REPLACEMENTS:
+        data = data.replace(old, new) if old[:1] in data else data
+    data = b"\n" + (_ESCAPES.sub(b"", data) if b"\x1b" in data else data)
+    return (_PREFIXES.sub(b"\n", data) if compiled(_PREFIXES.pattern).search(data) else data)[1:]
 
 
 def printable(data: bytes) -> str:

@@ -7,13 +7,14 @@ from typing import Protocol
 from repro.isolation.progress import Progress, Told
 from repro.records import Attempt
 from repro.vocabulary import Cause, Outcome, Phase
+from repro.worker.protocol import Order
 
 
 @dataclass(frozen=True)
 class Worker:
     """Start the framework's worker, forked if possible, with this order."""
 
-    order: str
+    order: Order
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,7 @@ class TrainingKind:
         limits = self.case.limits
         patience = {"startup": limits.startup, "stall": limits.stall, "check": limits.check}
         seconds = {name: limit or limits.total for name, limit in patience.items()}
-        order = protocol.Order(self.worker_job(), seconds, stop_after)
-        return Worker(msgspec.json.encode(order).decode())
+        return Worker(protocol.Order(self.worker_job(), seconds, stop_after))
 
     def program(self) -> None:
         return None

@@ -15,7 +15,7 @@ from repro.report import text
 from repro.runner.run import OpenRun, record_refusal
 from repro.store.run import Run
 from repro.vocabulary import Tier
-from repro.wording import command_line, parse_duration
+from repro.wording import command_line, inert, parse_duration
 
 _EXPOSURE_LINES = 6
 
@@ -31,6 +31,7 @@ def record_refused(config: pytest.Config, tiers: list[Tier], error: ReproError) 
 class Controller:
     def __init__(self, config: pytest.Config, tiers: list[Tier]) -> None:
         self._tiers = tiers
+        self._no_header = config.option.no_header and config.option.verbose >= 0
         self._request = request = read_request(config, tiers)
         self._open: OpenRun | None = None
         self._fleet: Fleet | None = None
@@ -59,6 +60,9 @@ class Controller:
             interrupt_on_sigterm(config)
         else:
             config.pluginmanager.register(Suite(config, run.request, run), "repro-suite")
+
+    def pytest_report_collectionfinish(self) -> str | None:
+        return self.pytest_report_header() if self._no_header else None
 
     def pytest_report_header(self) -> str:
         where = "on the GPU" if "gpu" in self._tiers else "on the CPU: no GPU is being tested"
@@ -102,5 +106,7 @@ class Controller:
             terminalreporter.write_line(
                 f"whether that is enough: {command_line(gate + self._more)}"
             )
+        if failed := [a for a in self._run.attempts if a.failed and a.fails_run]:
+            terminalreporter.write_line(inert(f"next: {text.next_command(failed[0])}"))
         passed = result.exit_code == 0
         terminalreporter.write_line(result.headline, bold=True, green=passed, red=not passed)

@@ -11,7 +11,10 @@ from repro.vocabulary import TIERS, Tier
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    add = parser.getgroup("repro", "the cuDNN RNN suite (-m gpu, -m cpu)").addoption
+    add_options(parser.getgroup("repro", "the cuDNN RNN suite (-m gpu, -m cpu)").addoption)
+
+
+def add_options(add: Callable[..., object]) -> None:
     add(
         "--matrix",
         metavar="NAME|FILE",

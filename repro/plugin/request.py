@@ -126,6 +126,7 @@ def _read_settings(config: pytest.Config, matrix: str) -> RunnerSettings:
         require_reported=option.require_reported,
         baseline=known_failures([load_latest(Path(option.baseline))]) if option.baseline else {},
         rerun=rerun,
+        every_case=bool(option.repeat),
         every_host=config.getoption("dist", None) == "each",
     )
 

@@ -46,7 +46,8 @@ def objection_lines(fleet: Fleet, gate: Gate) -> list[str]:
 
 def next_command(fleet: Fleet, gate: Gate) -> str | None:
     """To make the missing steps."""
-    lacking = [box for box in fleet.boxes for o in gate.objections if o.box == box.name]
+    curable = [each for each in gate.objections if each.seconds or not each.missing_steps]
+    lacking = [box for box in fleet.boxes for each in curable if each.box == box.name]
     if gate.decision != "not enough evidence" or not lacking:
         return None
     run = lacking[0].run
@@ -57,6 +58,8 @@ def next_command(fleet: Fleet, gate: Gate) -> str | None:
         ["repro", "run", f"--matrix={run.header.matrix}"]
     )
     more = [f"--results={run.folders[0].parent}", *[f"--bound={gate.bound}"] * bool(gate.bound)]
+    history = lacking[0].folders[-1]
+    more += [f"--history={history}"] * bool(gate.bound and history != run.folders[0].parent)
     return f"{start} -m {tier} {command_line(more)}"
 
 

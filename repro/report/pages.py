@@ -32,7 +32,9 @@ def report_json(fleet: Fleet, gate: Gate) -> dict[str, object]:
         "version": JOURNAL_VERSION,
         "headline": headline,
         "gate": gate,
-        "verdict": Verdict(gate.exit_code, headline, words.objection_lines(fleet, gate), []),
+        "verdict": Verdict(
+            int(gate.exit_code > 0), headline, words.objection_lines(fleet, gate), []
+        ),
         "boxes": [
             {"box": box.name}
             | {k: v for k, v in _run_json(box, gate).items() if k not in ("gate", "attempts")}

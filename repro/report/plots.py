@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from repro.analysis.history import RunSummary
+from repro.analysis.digest import Digest
 from repro.store.run import Run
 from repro.wording import size
 
@@ -33,7 +33,7 @@ class Timeline:
     run_width: float
     # For each model and framework, stretches of runs with one status: first, length, status.
     rows: dict[str, list[tuple[int, int, str]]]
-    driver_changes: list[tuple[int, RunSummary, str]]  # with the driver before
+    driver_changes: list[tuple[int, Digest, str]]  # with the driver before
 
 
 def charts(run: Run) -> list[Chart]:
@@ -66,7 +66,7 @@ def _line(series: Sequence[tuple[int, float]], label: Callable[[float], str]) ->
     return Line(" ".join(points), label(top))
 
 
-def timeline(runs: Sequence[RunSummary]) -> Timeline:
+def timeline(runs: Sequence[Digest]) -> Timeline:
     rows: dict[str, list[tuple[int, int, str]]] = {row: [] for row in sorted(runs[-1].statuses)}
     changes, driver = [], ""
     for index, run in enumerate(runs):

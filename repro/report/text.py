@@ -64,7 +64,6 @@ def details(attempt: Attempt) -> list[tuple[str, str]]:
         ("log", attempt.log or ""),
         ("rerun", attempt.rerun or ""),
         ("output", attempt.tail),
-        ("next", next_command(attempt) if attempt.failed else ""),
     ]
     return [(label, value) for label, value in rows if value]
 

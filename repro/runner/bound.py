@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from repro.analysis.history import past_runs
+from repro.analysis.digest import digests
 from repro.analysis.ledger import Ledger, Tally, total
 from repro.analysis.rates import steps_needed
 from repro.cases.case import Case
@@ -20,7 +20,7 @@ _SECONDS_A_STEP = 2  # as in the default timeout
 def with_evidence(request: Request, folders: Sequence[Path]) -> Request:
     """Cases that lack least go first, so that the others get the time that those leave."""
     ledger = Ledger(request.cases)
-    for run in past_runs(find_runs(*folders, before=request.header.started), []):
+    for run in digests(find_runs(*folders, damaged=[]), []):
         ledger.add(run)
     shown = {case.id: ledger.tallies(case) for case in request.cases}
 

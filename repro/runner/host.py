@@ -53,7 +53,7 @@ class Host:
     @contextlib.contextmanager
     def lease(self, case: Case, card: str | None = None) -> Iterator[Placement]:
         """Waits for a working GPU, if the case needs one, and holds it. `card` is a UUID."""
-        if (refused := self._refusal(case)) or case.tier == "cpu":
+        if (refused := self.refusal(case)) or case.tier == "cpu":
             yield refused or Placement()
             return
         fitting = [gpu for gpu in machine().usable if _fits(case, gpu)]
@@ -89,7 +89,7 @@ class Host:
         message = f"GPU {gpu.index} ({gpu.name}, {gpu.uuid}) is out of the run: {why}"
         self._recorder.append(Problem(message, gpu.uuid))
 
-    def _refusal(self, case: Case) -> Placement | None:
+    def refusal(self, case: Case) -> Placement | None:
         if case.unsupported:
             return Placement(refusal=case.unsupported, excuse="unsupported")
         if unaffected := self.stacks.environments.why_unaffected(case):

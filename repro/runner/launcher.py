@@ -1,8 +1,11 @@
 """Start a case's process: forked from a preloaded parent, or spawned."""
 
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import replace
+
+import msgspec
 
 from repro.cases.case import Case
 from repro.cases.variables import revealed
@@ -12,11 +15,14 @@ from repro.isolation.output import Output
 from repro.isolation.process import Process
 from repro.isolation.spawning import spawn
 from repro.kinds.kind import Program, Worker
+from repro.runner.references import References
 from repro.runner.settings import Isolation, RunnerSettings
 from repro.shipped import WATCH_SITE, WORKER
 from repro.worker.protocol import UNWATCHED_VARIABLE
 
 Launch = Callable[[Case, Worker | Program, Gpu | None, Output], tuple[Process, Isolation]]
+
+_THREAD_COUNTS = ["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"]
 
 
 class Launcher:
@@ -24,6 +30,7 @@ class Launcher:
         self._settings, self._note = settings, note
         self._environments = settings.environments
         self._parents = Parents(settings.core_dumps)
+        self.references = References(self._environments, in_order=_workers() == 1)
 
     def launch(
         self, case: Case, start: Worker | Program, gpu: Gpu | None, output: Output, spawned: bool
@@ -54,16 +61,31 @@ class Launcher:
             return process, "spawn"
         assert environment
         python, framework = environment.interpreter, environment.framework
+        if case.tier == "cpu" and _workers() > 1:  # or each would take every core, and they fight
+            share = max(1, _cores() // _workers())
+            env = dict.fromkeys(_THREAD_COUNTS, str(share)) | env
+        order = msgspec.json.encode(
+            replace(start.order, answers=self.references.file(case))
+        ).decode()
         if self._settings.isolation == "fork" and not spawned:
             patience = min(case.limits.startup or case.limits.total, case.limits.total)
             try:
-                process, printed = self._parents.fork(python, framework, env, start.order, patience)
+                process, printed = self._parents.fork(python, framework, env, order, patience)
             except (CannotForkError, OSError) as error:
                 self._note(f"{framework} attempts were spawned, not forked: {error}")
             else:
                 output.add(printed)
                 return process, "fork"
-        return spawn([python, str(WORKER), "attempt", start.order], env, core_dumps=dumps), "spawn"
+        return spawn([python, str(WORKER), "attempt", order], env, core_dumps=dumps), "spawn"
 
     def close(self) -> None:
         self._parents.close()
+        self.references.close()
+
+
+def _workers() -> int:
+    return int(os.environ.get("PYTEST_XDIST_WORKER_COUNT") or 1)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -34,6 +34,7 @@ from repro.runner.budget import OUT_OF_TIME, Allowance, allowance
 from repro.runner.host import Host, Placement
 from repro.runner.launcher import Launcher
 from repro.runner.recorder import Audience, JournalRecorder, Recorder
+from repro.runner.references import is_large
 from repro.runner.resume import require_same, unfinished_run
 from repro.runner.settings import Request, RunnerSettings
 from repro.stacks.install import survey
@@ -59,6 +60,7 @@ class Runner:
         """Record that these must run, and check the installs that they use. It may be repeated."""
         self._recorder.append(Planned(list(cases)))
         self._host.examine(cases)
+        self._launcher.references.expect(filter(self._will_run, filter(is_large, cases)))
 
     def lease(
         self, case: Case, card: str | None = None
@@ -66,6 +68,8 @@ class Runner:
         """Hold a GPU for a planned case, unless it needs none."""
         if self._is_finished(case):
             return contextlib.nullcontext(Placement())
+        if is_large(case) and self._will_run(case):
+            self._launcher.references.wait_for(case)
         return self._host.lease(case, card)
 
     def attempts(self, case: Case, placement: Placement) -> list[Attempt]:
@@ -79,7 +83,7 @@ class Runner:
         deadline = time.monotonic() + share
         while all(each.ran for each in attempts):
             missing = self._missing_steps(case, placement, attempts)
-            if missing == 0 and not attempts:
+            if missing == 0 and not (attempts or self._settings.every_case):
                 placement = Placement(placement.gpu, ENOUGH, "enough")
             elif len(attempts) >= header.repeat and not missing:
                 break
@@ -101,7 +105,8 @@ class Runner:
         if not (bound := self.request.header.bound) or placement.refusal:
             return None
         stack = self._host.stacks.stack(case, placement.gpu)
-        return missing_steps(case, bound, self.request.shown.get(case.id, []), stack, attempts)
+        new = attempts[len(self.request.earlier.get(case.id, [])) :]  # the others are in `shown`
+        return missing_steps(case, bound, self.request.shown.get(case.id, []), stack, new)
 
     def attempt(self, case: Case, placement: Placement, allowed: Allowance) -> Attempt:
         """Make one attempt, and journal it before and after."""
@@ -149,8 +154,13 @@ class Runner:
         """Only where every host runs every case do results name the host."""
         return self._settings.host if self._settings.every_host else None
 
+    def _will_run(self, case: Case) -> bool:
+        return not (self._is_finished(case) or self._host.refusal(case))
+
     def _is_finished(self, case: Case) -> bool:
-        return is_finished(self.request.earlier.get(case.id, []), self.request.header)
+        earlier, header = self.request.earlier.get(case.id, []), self.request.header
+        may_lack_steps = header.bound and all(each.outcome == "passed" for each in earlier)
+        return is_finished(earlier, header) and not may_lack_steps
 
     def _start_record(self, case: Case, placement: Placement) -> Attempt:
         name = re.sub(r"[^A-Za-z0-9.]+", "-", case.id)[:120].strip("-.")

@@ -28,6 +28,7 @@ class RunnerSettings(msgspec.Struct, frozen=True, kw_only=True):
     rerun: list[str] = []  # the command, short of the case
     host: str | None = None  # how the controller calls this host
     every_host: bool = False
+    every_case: bool = False  # even one that has enough steps for the bound
 
     @property
     def environments(self) -> Environments:

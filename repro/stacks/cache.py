@@ -8,28 +8,22 @@ from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
 from repro.errors import InputError, InstallError
+from repro.shipped import DIGESTS, cache_folder
 
 ENVIRONMENTS, OVERLAYS, DOWNLOADS = "environments", "overlays", "downloads"
-_NAME, _DRAFTS, _LOCKS = "cudnn-rnn-repro", "drafts", "locks"
-
-
-def folder() -> Path:
-    """Never REPRO_CACHE itself, which may hold the user's own files."""
-    chosen = os.environ.get("REPRO_CACHE")
-    return (Path(chosen, _NAME) if chosen else user_cache_path(_NAME)).resolve()
+_DRAFTS, _LOCKS = "drafts", "locks"
 
 
 def entry(kind: str, name: str, build: Callable[[Path], None]) -> Path:
     """`build` fills a draft, which takes the entry's name only once that has returned."""
-    target, draft = folder() / kind / name, folder() / _DRAFTS / name
-    use(folder())
+    target, draft = cache_folder() / kind / name, cache_folder() / _DRAFTS / name
+    use(cache_folder())
     if target.is_dir():
         return target
     try:
-        with FileLock(folder() / _LOCKS / name):
+        with FileLock(cache_folder() / _LOCKS / name):
             if not target.is_dir():
                 shutil.rmtree(draft, ignore_errors=True)  # left by a kill
                 draft.mkdir(parents=True)
@@ -41,7 +35,7 @@ def entry(kind: str, name: str, build: Callable[[Path], None]) -> Path:
                     shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
         raise InstallError(
-            f"cannot write to {folder()}: {error.strerror}; "
+            f"cannot write to {cache_folder()}: {error.strerror}; "
             "run `repro cache --clear`, or set REPRO_CACHE to another folder"
         ) from None
     return target
@@ -59,8 +53,11 @@ def use(root: Path) -> FileLock:
 def entries() -> Iterator[tuple[Path, int]]:
     """Each with its bytes. Files that several share count for the first."""
     seen = set()
-    paths = [*sorted(folder().glob(f"{ENVIRONMENTS}/*/")), *sorted(folder().glob(f"{OVERLAYS}/*/"))]
-    for path in [*paths, folder() / DOWNLOADS, folder() / _DRAFTS]:
+    paths = [
+        *sorted(cache_folder().glob(f"{ENVIRONMENTS}/*/")),
+        *sorted(cache_folder().glob(f"{OVERLAYS}/*/")),
+    ]
+    for path in [*paths, *(cache_folder() / name for name in (DOWNLOADS, DIGESTS, _DRAFTS))]:
         total = 0
         for status in map(Path.lstat, path.rglob("*")):
             if status.st_ino not in seen:
@@ -71,7 +68,7 @@ def entries() -> Iterator[tuple[Path, int]]:
 
 
 def clear(*, environments: bool) -> None:
-    for path in folder().glob(f"{_LOCKS}/user-*"):
+    for path in cache_folder().glob(f"{_LOCKS}/user-*"):
         try:
             with FileLock(path, blocking=False):
                 pass
@@ -81,10 +78,10 @@ def clear(*, environments: bool) -> None:
                 "run this again once it has ended"
             ) from None
         path.unlink(missing_ok=True)
-    drafts = folder() / _DRAFTS
+    drafts = cache_folder() / _DRAFTS
     shutil.rmtree(drafts, ignore_errors=True)
-    for kind in [OVERLAYS, DOWNLOADS, *([ENVIRONMENTS] if environments else [])]:
-        if (folder() / kind).exists():
+    for kind in [OVERLAYS, DOWNLOADS, DIGESTS, *([ENVIRONMENTS] if environments else [])]:
+        if (cache_folder() / kind).exists():
             # Out of use first, so that an interruption leaves no half of an entry.
-            (folder() / kind).rename(drafts)
+            (cache_folder() / kind).rename(drafts)
             shutil.rmtree(drafts)

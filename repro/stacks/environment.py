@@ -15,7 +15,7 @@ from repro.cases.variables import decides_what_loads
 from repro.errors import InputError, suggest
 from repro.kinds import kind_of
 from repro.records import Watched
-from repro.shipped import ROOT
+from repro.shipped import ROOT, cache_folder
 from repro.stacks import cache
 from repro.stacks.overlay import Overlay, framework_of, is_cudnn, overlay
 from repro.stacks.uv import installed
@@ -33,6 +33,10 @@ class Environment:
     interpreter: str
     variables: tuple[tuple[str, str], ...] = ()
     overlay: Overlay | None = None
+
+    def applied(self, env: Mapping[str, str]) -> dict[str, str]:
+        env = {**env, **dict(self.variables)}
+        return self.overlay.applied(env) if self.overlay else env
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,7 @@ class Environments:
 
 def set_up_pointer(framework: Framework) -> Path:
     """The file that names the environment that `repro setup` made last."""
-    return cache.folder() / cache.ENVIRONMENTS / f"{framework}.txt"
+    return cache_folder() / cache.ENVIRONMENTS / f"{framework}.txt"
 
 
 @functools.cache
@@ -104,7 +108,7 @@ def _default_python(framework: Framework) -> str:
     if (pointer := set_up_pointer(framework)).exists():
         python = pointer.parent / pointer.read_text() / PYTHON
         if python.exists():
-            cache.use(cache.folder())
+            cache.use(cache_folder())
             return str(python)
     tox = Path(ROOT, ".tox", framework, PYTHON)  # where the first release set up
     return str(tox if tox.exists() else sys.executable)

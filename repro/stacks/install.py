@@ -73,9 +73,7 @@ def survey(environment: Environment, *, deep: bool) -> Install:
     """`deep` imports the framework and loads its cuDNN. Neither way touches a GPU."""
     depth = "deep" if deep else "light"
     command = [environment.interpreter, str(WORKER), "survey", environment.framework, depth]
-    variables = {**os.environ, **dict(environment.variables), "CUDA_VISIBLE_DEVICES": "-1"}
-    if environment.overlay:
-        variables = environment.overlay.applied(variables)
+    variables = environment.applied(os.environ) | {"CUDA_VISIBLE_DEVICES": "-1"}
     reply = ask(Surveyed, command, variables, _PATIENCE)
     facts, code = reply.answer or Surveyed(), reply.ending.code
     if code == 0 and facts.finished:

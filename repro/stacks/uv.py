@@ -17,7 +17,8 @@ from uv import find_uv_bin
 
 from repro.cases.pins import as_pins
 from repro.errors import InstallError, UnavailableError
-from repro.stacks.cache import DOWNLOADS, ENVIRONMENTS, folder, use
+from repro.shipped import cache_folder
+from repro.stacks.cache import DOWNLOADS, ENVIRONMENTS, use
 
 # uv reads its own settings, but not pip's. Each is pip's name, uv's, and what joins a list.
 _FROM_PIP = [
@@ -153,7 +154,7 @@ def _uv(*arguments: str, stdin: str = "", offline: bool = False) -> str:
 
 
 def _variables() -> dict[str, str]:
-    use(folder())
+    use(cache_folder())
     pip = _pip_settings()
     ours = {name: join.join(pip[key].split()) for key, name, join in _FROM_PIP if key in pip}
     if _UV_INDEXES & os.environ.keys():
@@ -163,8 +164,8 @@ def _variables() -> dict[str, str]:
     return (
         ours
         | dict(os.environ)
-        | {"UV_CACHE_DIR": str(folder() / DOWNLOADS)}
-        | {"UV_PYTHON_INSTALL_DIR": str(folder() / ENVIRONMENTS / "pythons")}
+        | {"UV_CACHE_DIR": str(cache_folder() / DOWNLOADS)}
+        | {"UV_PYTHON_INSTALL_DIR": str(cache_folder() / ENVIRONMENTS / "pythons")}
     )
 
 

@@ -13,16 +13,22 @@ from repro.store.run import Run, load_run
 _SAME_NIGHT = 12 * 3600
 
 
-def find_runs(*paths: Path, before: float = math.inf) -> list[list[Path]]:
-    """The runs in results folders, oldest first, each with the folders of its shards."""
+def find_runs(
+    *paths: Path, before: float = math.inf, damaged: list[str] | None = None
+) -> list[list[Path]]:
+    """The runs in results folders, oldest first, each with the folders of its shards.
+
+    One whose first line cannot be read is an error, unless there is a `damaged` to list it in.
+    """
     headers: dict[Path, Opened] = {}
-    for folder in (folder for path in paths for folder in run_folders(path)):
+    for folder in dict.fromkeys(folder for path in paths for folder in run_folders(path)):
         try:
             if header := read_header(folder):
                 headers[folder] = header
-        except InputError:
-            if before == math.inf:  # among earlier runs, a damaged one is simply not found
+        except InputError as error:
+            if damaged is None:
                 raise
+            damaged.append(str(error))
     runs: list[list[Path]] = []
     gathering: dict[object, list[Path]] = {}
     for folder in sorted(headers, key=lambda folder: headers[folder].started):
@@ -67,7 +73,7 @@ def load_latest(*paths: Path) -> Run:
 
 def _latest(path: Path) -> list[Path]:
     if not (runs := find_runs(path)):
-        raise InputError(f"{path}: no run here; give a results folder or a run inside one")
+        raise InputError(f"{path}: no run here; give a results folder, or make one: repro run")
     if void := void_after(path, runs[-1][-1]):
         raise InputError(f"{void}: the latest run recorded nothing; name another run")
     return runs[-1]

@@ -23,7 +23,9 @@ def load_state(path: Path, kind: type[T]) -> T:
         require_version(path, data, STATE_VERSION)
         return msgspec.json.decode(data, type=kind)
     except FileNotFoundError:
-        raise InputError(f"{path.parent}: no search has been started here") from None
+        raise InputError(
+            f"{path.parent}: no search has been started here; see `repro bisect start --help`"
+        ) from None
     except ValueError as error:
         raise InputError(f"{path}: damaged: {error}") from None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from .channel import Channel
+from .check.ahead import known_answers
 from .check.compare import check_model
 from .frameworks import load_backend
 from .protocol import Checked, Finished, Order, Stop, Stopped
@@ -21,7 +22,7 @@ def main(encoded_order: str) -> None:
         train(backend, job, reporter)
         if job.check:
             reporter.enter("check")
-            channel.send(Checked(check_model(backend, job)))
+            channel.send(Checked(check_model(backend, job, known_answers(order))))
         channel.send(Finished())
     except Stop as stop:
         print(stop, flush=True)

@@ -136,6 +136,7 @@ class Order:
     job: Job
     patience: dict[str, float]  # the supervisor's "startup", "stall" and "check" limits
     stop_after: float | None = None  # however far it has got
+    answers: str | None = None  # a file for the reference's answers, from check/ahead.py
 
     @classmethod
     def from_builtins(cls, order: dict[str, Any]) -> Order:

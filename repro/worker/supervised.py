@@ -10,6 +10,7 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
+from .channel import as_line
 from .protocol import Alive, Entered, Proved, Sampled, Stepped, Trained
 from .training.reporter import OutOfTime, Reporter
 
@@ -17,11 +18,14 @@ if TYPE_CHECKING:
     from .channel import Channel
     from .protocol import Order, Phase, Proof
 
+# Encoding each anew would cost a step of 1 ms about 1%.
+_STEPPED = as_line(Stepped(0)).replace(b"0", b"%d")
+
 
 class SupervisedReporter(Reporter):
     def __init__(self, channel: Channel, order: Order) -> None:
         super().__init__()
-        self._send, self._patience = channel.send, order.patience
+        self._send, self._write, self._patience = channel.send, channel.write, order.patience
         allowed = math.inf if order.stop_after is None else order.stop_after
         self._deadline = time.monotonic() + allowed
         self._next_sample = 1
@@ -38,7 +42,7 @@ class SupervisedReporter(Reporter):
 
     def stepped(self, loss: float | None) -> None:
         if self.steps < self._next_sample:
-            self._send(Stepped(self.steps))
+            self._write(_STEPPED % self.steps)
         else:
             # Ever sparser: a million steps give about 700 samples.
             self._next_sample = self.steps + max(1, self.steps // 64)

@@ -144,3 +144,36 @@ def test_a_bounded_run_makes_just_the_missing_steps(project):
     assert "PASSED before" in project.run("--bound=20", "--budget=1m")
     project.repro("report", "results", "--gate", "--bound=20")
     project.repro("report", "results", "--gate", "--bound=21", code=5)
+
+
+def test_no_crash_hides_behind_another_box_an_excuse_a_damaged_line_or_the_clock(tmp_path):
+    shards = [("one", 1, "x", CRASH | {"driver": "560"}), ("two", 1, "y", {}), ("two", 2, "y", {})]
+    for box, number, label, fields in shards:
+        write_run(tmp_path / box, [A], [passed(host=box, **fields)], shard=(number, 2), label=label)
+    assert decide(tmp_path / "one", tmp_path / "two").exit_code == 1
+
+    nights = tmp_path / "nights"
+    early = write_run(nights, [A], [passed()])
+    crashed = write_run(nights, [A], [passed(**CRASH)])
+    last = write_run(nights, [A], [passed(outcome="error", excuse="expected")])
+    assert decide(early).exit_code == decide(last).exit_code == 1
+    (crashed / "journal.jsonl").write_text("damaged\n")
+    assert decide(last).exit_code == 5
+
+
+def test_a_watched_program_that_took_the_machine_down_is_remembered(tmp_path):
+    write_run(tmp_path, [A], [passed(outcome="lost")])
+    later = passed()
+    write_run(tmp_path, [A], [replace(later, stack=replace(later.stack, framework="torch 2"))])
+    assert decide(tmp_path).exit_code == 1
+
+
+def test_a_kept_digest_gives_way_to_a_changed_journal(tmp_path, monkeypatch):
+    monkeypatch.setenv("REPRO_CACHE", str(tmp_path / "cache"))
+    results = tmp_path / "results"
+    journal = write_run(results, [A], [passed() for _ in range(200)], logs=False) / "journal.jsonl"
+    write_run(results, [A], [passed()])
+    assert [decide(results, bound=6000).exit_code for _ in "12"] == [0, 0]
+    assert list(tmp_path.glob("cache/*/digests/*"))
+    journal.write_text(journal.read_text().replace('"passed"', '"leaked"', 1))
+    assert decide(results).exit_code == 1

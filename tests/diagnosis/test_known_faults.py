@@ -74,4 +74,4 @@ def test_what_was_stored_or_expected_as_unknown_still_matches(project):
     assert project.attempts()[0]["cause"] == "program-error"
     assert not project.json("compare", "old", "results")["regression"]
     project.matrix(python("job", "exit('CUDA out of memory')", expect="unknown"))
-    assert "next      repro triage job-cpu" in project.run(code=1)
+    assert "next: repro triage job-cpu" in project.run(code=1)

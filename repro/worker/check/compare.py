@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Iterator
+from typing import TYPE_CHECKING, Iterator, Sequence
 
 import numpy as np
 
 from ..protocol import Stop
-from .inputs import Inputs, seeded_weights
+from .inputs import problems
 
 if TYPE_CHECKING:
-    from ..frameworks.interface import AnySeededLayer, Array, Backend
+    from ..frameworks.interface import AnySeededLayer, Array, Backend, Weights
     from ..protocol import Job, Layer
+    from .inputs import Inputs
     from .reference import Answer
 
 # Relative to the tensor's largest entry.
@@ -24,24 +25,30 @@ TOLERANCES = {
 }
 
 
-def check_model(backend: Backend, job: Job) -> dict[str, float]:
-    """Raise on a wrong result. Return the worst errors, from which tolerances are calibrated."""
-    random = np.random.RandomState(job.seed)
+def check_model(backend: Backend, job: Job, known: Sequence[Answer] = ()) -> dict[str, float]:
+    """Raise on a wrong result. Return the worst errors, from which tolerances are calibrated.
+
+    `known` holds the reference's answer for each layer, if those were worked out beforehand.
+    """
     worst: dict[str, float] = {}
-    layers = [pair for pair in job.model.layers_with_inputs() if pair[0].is_recurrent]
-    for number, (layer, width) in enumerate(layers, 1):
-        name = f"recurrent layer {number}"
-        for kind, error in _check_layer(backend, job, layer, width, random, name):
+    for number, (layer, weights, inputs) in enumerate(problems(job)):
+        expected = known[number] if known else inputs.expected(layer, weights)
+        name = f"recurrent layer {number + 1}"
+        for kind, error in _check_layer(backend, job, layer, weights, inputs, expected, name):
             worst[kind] = max(error, worst.get(kind, 0.0))
     return worst
 
 
 def _check_layer(
-    backend: Backend, job: Job, layer: Layer, width: int, random: np.random.RandomState, name: str
+    backend: Backend,
+    job: Job,
+    layer: Layer,
+    weights: Weights,
+    inputs: Inputs,
+    expected: Answer,
+    name: str,
 ) -> Iterator[tuple[str, float]]:
-    weights = seeded_weights(layer, width, random)
-    inputs = Inputs(job, layer, width, random)
-    rows, expected = inputs.rows, inputs.expected(layer, weights)
+    rows = inputs.rows
     # Rounding can put a value on the other side of relu's kink, which rightly changes gradients.
     if layer.activation == "relu":
         expected = expected._replace(gradients=None)

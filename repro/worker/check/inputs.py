@@ -6,7 +6,7 @@ alarm.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Iterable, Iterator
 
 import numpy as np
 
@@ -50,9 +50,9 @@ class Inputs:
 
         batch, length = job.model.batch_size, job.model.seq_length
         self.rows = sorted({0, batch - 1, int(random.randint(batch))})
-        self.x = np.empty((batch, length, width), "float32")
-        for row in self.x:
-            row[:] = normal(length, width)
+        # Each row starts one number later in the same stream, so all differ and few are drawn.
+        self._stream, self._shape = normal(length * width + batch), (length, width)
+        self._x: Array | None = None
         self.mask = None if job.mask == "none" else random_mask(job, random)
         self.d_output = normal(len(self.rows), length, layer.width)
         if self.mask is not None:
@@ -62,6 +62,16 @@ class Inputs:
         self.initial_states: list[Array] = []  # none where training passes none
         if layer.initial_state or layer.stateful:
             self.initial_states = [normal(batch, groups, each) / 2 for each in layer.state_widths]
+
+    @property
+    def x(self) -> Array:
+        if self._x is None:
+            self._x = self._rows_of_x(range(len(self._stream) - self._shape[0] * self._shape[1]))
+        return self._x
+
+    def _rows_of_x(self, rows: Iterable[int]) -> Array:
+        size = self._shape[0] * self._shape[1]
+        return np.stack([self._stream[row : row + size].reshape(self._shape) for row in rows])
 
     def expected(self, layer: Layer, weights: Weights) -> Answer:
         """The reference's answer for the chosen rows."""
@@ -73,10 +83,19 @@ class Inputs:
             return np.stack([np.roll(row, sign * by, 0) for row, by in zip(sequences, starts)])
 
         initial = [state[rows] for state in self.initial_states] or [0 * d for d in self.d_states]
-        x, d_output = rolled(self.x[rows], -1), rolled(self.d_output, -1)
+        x, d_output = rolled(self._rows_of_x(rows), -1), rolled(self.d_output, -1)
         answer = reference(
             layer, weights, Problem(x, mask.sum(1), initial, d_output, self.d_states)
         )
         assert answer.gradients
         gradients = answer.gradients._replace(input=rolled(answer.gradients.input, 1))
         return answer._replace(output=rolled(answer.output, 1), gradients=gradients)
+
+
+def problems(job: Job) -> Iterator[tuple[Layer, Weights, Inputs]]:
+    """One for each recurrent layer. They depend on the job alone."""
+    random = np.random.RandomState(job.seed)
+    for layer, width in job.model.layers_with_inputs():
+        if layer.is_recurrent:
+            weights = seeded_weights(layer, width, random)
+            yield layer, weights, Inputs(job, layer, width, random)

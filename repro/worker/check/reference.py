@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import numpy as np
@@ -99,8 +100,9 @@ def _one_way(
     hidden[0], carried = initial[0], initial[-1].astype("float64")
     final = [state.astype("float64") for state in initial]
     steps_back, unprojected = [], []
+    times_recurrent = _multiplier(recurrent)
     for t in range(length):
-        from_hidden = hidden[t] @ recurrent + (bias[1] if gru else 0)
+        from_hidden = times_recurrent(hidden[t]) + (bias[1] if gru else 0)
         output, carried, step_back = cell(from_input[t], from_hidden, carried, activation)
         hidden[t + 1] = output @ projection[0] if projection else output
         steps_back.append(step_back)
@@ -114,7 +116,7 @@ def _one_way(
         d_hidden = np.empty_like(from_input) if gru else d_input
         d_h, d_carried = np.zeros_like(hidden[0]), np.zeros_like(carried)
         d_projection = [np.zeros_like(each) for each in projection]
-        transposed = np.ascontiguousarray(recurrent.T)
+        times_transposed = _multiplier(recurrent.T)
         for t in reversed(range(length)):
             ends = (lengths == t + 1)[:, None]
             d_h = d_h + d_output[:, t] + ends * d_final[0]
@@ -124,7 +126,7 @@ def _one_way(
                 d_projection[0] += unprojected[t].T @ d_h
                 d_h = d_h @ projection[0].T
             d_input[t], d_hidden[t], d_carried = steps_back[t](d_h, d_carried)
-            d_h = d_hidden[t] @ transposed
+            d_h = times_transposed(d_hidden[t])
         # Only an LSTM carries a state of its own. A GRU's is its hidden state.
         d_initial = [d_h, d_carried] if layer.type == "lstm" else [d_h + d_carried]
         d_initial = [d + (lengths == 0)[:, None] * last for d, last in zip(d_initial, d_final)]
@@ -135,6 +137,14 @@ def _one_way(
         return dx, d_initial, [inputs.T @ d_in, d_recurrent, d_bias, *d_projection]
 
     return hidden[1:].swapaxes(0, 1), final, backward
+
+
+def _multiplier(matrix: Array) -> Callable[[Array], Array]:
+    """For a few rows, BLAS spends most of its time repacking a wide matrix. Not so strips."""
+    height, width = matrix.shape
+    strip = math.gcd(width, 32) if width % 8 == 0 and width > 256 else width
+    strips = np.ascontiguousarray(matrix.reshape(height, -1, strip).swapaxes(0, 1))
+    return lambda rows: np.matmul(rows, strips).swapaxes(0, 1).reshape(len(rows), width)
 
 
 # A cell maps the two pre-activations and its carried state to the output, the next state, and a
