@@ -19,7 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 WHEELS = ROOT / ".whl"
-_TOO_LARGE = ("numpy", "scipy")
+_TOO_LARGE = ("numpy", "scipy", "uv", "pip")  # with no network, the last two have no use
 _PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{glibc}_x86_64" for glibc in range(17, 29))]
 
 

@@ -13,7 +13,6 @@ from pathlib import Path
 import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import Version
-from uv import find_uv_bin
 
 from repro.cases.pins import as_pins
 from repro.errors import InstallError, UnavailableError
@@ -105,7 +104,7 @@ def install(python: str, *arguments: str, seconds: float | None = None) -> None:
     command = ["pip", "install", f"--python={python}", *arguments]
     try:
         code = subprocess.run(
-            [find_uv_bin(), *command, *_pip_options()],
+            [_program(), *command, *_pip_options()],
             env=_variables(),
             stdin=subprocess.DEVNULL,
             stdout=2,
@@ -129,7 +128,7 @@ def _compile(requirements: Sequence[str], *options: str) -> str:
 def _uv(*arguments: str, stdin: str = "", offline: bool = False) -> str:
     options = ["--no-cache"] if offline else _pip_options()
     done = subprocess.run(
-        [find_uv_bin(), *arguments, *options, "--color=never"],
+        [_program(), *arguments, *options, "--color=never"],
         env=os.environ if offline else _variables(),
         input=stdin,
         capture_output=True,
@@ -151,6 +150,12 @@ def _uv(*arguments: str, stdin: str = "", offline: bool = False) -> str:
     if re.search("No solution|Failed to (build|extract|install|read)|is invalid|zip", done.stderr):
         raise UnavailableError(said)
     raise InstallError(f"uv ended with {done.returncode}: {said}")
+
+
+def _program() -> str:
+    from uv import find_uv_bin  # only now, since a machine with no network may do without it
+
+    return find_uv_bin()
 
 
 def _variables() -> dict[str, str]:
