@@ -1,5 +1,6 @@
 """The errors that users see as one message, with no traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -38,6 +39,14 @@ class NothingToRunError(ReproError):
 
 class StorageError(ReproError):
     """Results could not be stored, so the run cannot go on."""
+
+
+def with_next(message: object, command: str) -> str:
+    """A refusal ends with a command to type, on the same line, unless it names one already."""
+    said = str(message)
+    if re.search(r"repro [a-z]|this command again", said):
+        return said
+    return f"{said}{'' if said.endswith(('.', '?')) else '.'} Next: {command}"
 
 
 def suggest(wrong: str, valid: Iterable[str]) -> str:

@@ -53,7 +53,7 @@ def _latest_runs(paths: list[Path]) -> tuple[list[tuple[Run, list[Path]]], dict[
         except InputError as error:
             if not path.is_dir():
                 raise
-            silent[str(path)] = str(error)
+            silent[str(path)] = str(error).removeprefix(f"{path}: ")
     if len(runs) > 1 and any(run.missing_shards for run in runs.values()):
         with contextlib.suppress(InputError):
             merged = load_latest(*runs)

@@ -86,7 +86,7 @@ def gate(fleet: Fleet, demands: Demands) -> Gate:
         missing_steps=missing,
         seconds=seconds,
         objections=objections,
-        caveats=list(dict.fromkeys(_caveats(fleet, demands))),
+        caveats=list(dict.fromkeys(_caveats(fleet, decision == "go" and not demands.bound))),
         rows=sorted(rows, key=lambda row: row.box),
     )
 
@@ -217,8 +217,8 @@ def _headline(
     return f"{first.decision.upper()}: {said.rstrip('.')}{more}.{scope}"
 
 
-def _caveats(fleet: Fleet, demands: Demands) -> Iterator[str]:
-    if not demands.bound:
+def _caveats(fleet: Fleet, unbounded_go: bool) -> Iterator[str]:
+    if unbounded_go:
         yield "A short run passes too. To demand enough steps, add --bound STEPS."
     judged = {host for box in fleet.boxes for host in box.run.hosts}
     for box in fleet.boxes:

@@ -23,7 +23,7 @@ from repro.cli import (
     triage,
     watch,
 )
-from repro.errors import InputError, InterruptedRunError, ReproError
+from repro.errors import InputError, InterruptedRunError, ReproError, with_next
 
 _GROUPS = {
     "My program crashes": ["watch", "triage", "shrink", "export", "explain"],
@@ -109,8 +109,6 @@ def _call(arguments: list[str]) -> int | str | None:
 
 
 def _refuse(message: str, code: int) -> int:
-    print(f"error: {message}", file=sys.stderr)
-    if "repro " not in message and "this command again" not in message:
-        words = sys.argv[1 : 3 if sys.argv[1] == "bisect" else 2]
-        print("next: repro", *words, "--help", file=sys.stderr)
+    words = sys.argv[1 : 3 if sys.argv[1] == "bisect" else 2]
+    print("error:", with_next(message, f"repro {' '.join(words)} --help"), file=sys.stderr)
     return code

@@ -60,7 +60,7 @@ def report(
 
         write_metrics(prometheus, fleet, decided)
     if not (fleet.boxes or gated):
-        raise InputError(next(iter(fleet.silent.values())))
+        raise InputError(": ".join(next(iter(fleet.silent.items()))))
     if html:
         html.write_text(pages.report_html(fleet, decided, shown), encoding="utf-8")
     if markdown:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from repro.errors import with_next
 from repro.shipped import PACKAGE
 
 _PYTESTS_OWN = {
@@ -31,23 +32,24 @@ def run(options: Annotated[list[str] | None, typer.Argument()] = None) -> None:
         "--rootdir=.",
         "--noconftest",
         "--import-mode=importlib",
-        "--no-header",
     ]
 
-    class PlainUsage:
+    class Plain:
+        """Leaves out what pytest says of itself and its settings."""
+
         @pytest.hookimpl(wrapper=True)
         def pytest_cmdline_parse(self) -> Generator[None, object, object]:
-            """Without pytest's own usage line and settings."""
             try:
                 return (yield)
             except pytest.UsageError as error:
                 said = str(error).rpartition(": error: ")[2].partition("\n  inifile")[0]
-                raise pytest.UsageError(said) from None
+                raise pytest.UsageError(with_next(said, "repro run --help")) from None
 
-    code = pytest.main(["-prepro.plugin", "--repro-run", *apart, *options], [PlainUsage()])
-    if command := {4: "repro run --help", 5: "repro doctor"}.get(code):
-        print("next:", command, file=sys.stderr)
-    sys.exit(code)
+        @pytest.hookimpl(wrapper=True)
+        def pytest_report_header(self) -> Generator[None, list[object], list[object]]:
+            return [each for each in (yield) if str(each).startswith("repro")]
+
+    sys.exit(pytest.main(["-prepro.plugin", "--repro-run", *apart, *options], [Plain()]))
 
 
 def _help() -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from repro.errors import InputError, ReproError
+from repro.errors import InputError, ReproError, with_next
 from repro.plugin.options import pytest_addoption, tiers_asked_for
 from repro.shipped import SUITE
 
@@ -33,8 +33,8 @@ def pytest_configure(config: pytest.Config) -> None:
         except ReproError as error:
             record_refused(config, tiers, error)
             if isinstance(error, InputError):
-                raise pytest.UsageError(str(error)) from None
-            pytest.exit(str(error), error.exit_code)
+                raise pytest.UsageError(with_next(error, "repro run --help")) from None
+            pytest.exit(with_next(error, "repro doctor"), error.exit_code)
 
 
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:

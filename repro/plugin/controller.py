@@ -31,7 +31,6 @@ def record_refused(config: pytest.Config, tiers: list[Tier], error: ReproError) 
 class Controller:
     def __init__(self, config: pytest.Config, tiers: list[Tier]) -> None:
         self._tiers = tiers
-        self._no_header = config.option.no_header and config.option.verbose >= 0
         self._request = request = read_request(config, tiers)
         self._open: OpenRun | None = None
         self._fleet: Fleet | None = None
@@ -60,9 +59,6 @@ class Controller:
             interrupt_on_sigterm(config)
         else:
             config.pluginmanager.register(Suite(config, run.request, run), "repro-suite")
-
-    def pytest_report_collectionfinish(self) -> str | None:
-        return self.pytest_report_header() if self._no_header else None
 
     def pytest_report_header(self) -> str:
         where = "on the GPU" if "gpu" in self._tiers else "on the CPU: no GPU is being tested"

@@ -44,6 +44,14 @@ def objection_lines(fleet: Fleet, gate: Gate) -> list[str]:
     return _first(list(map(line, gate.objections)))
 
 
+def details(fleet: Fleet, gate: Gate, gated: bool) -> list[str]:
+    """What goes under the headline. The gate's own has said a lone objection already."""
+    lines = objection_lines(fleet, gate)
+    if not gated:
+        return lines
+    return (lines if gate.missing_steps or len(lines) > 1 else []) + gate.caveats
+
+
 def next_command(fleet: Fleet, gate: Gate) -> str | None:
     """To make the missing steps."""
     curable = [each for each in gate.objections if each.seconds or not each.missing_steps]

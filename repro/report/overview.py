@@ -11,7 +11,7 @@ _EXPOSURE_LINES = 30
 
 
 def overview(fleet: Fleet, gate: Gate, gated: bool) -> str:
-    lead = [[gate.headline, *words.objection_lines(fleet, gate), *gate.caveats]] if gated else []
+    lead = [[gate.headline, *words.details(fleet, gate, gated)]] if gated else []
     sections = _one_run(fleet.boxes[0]) if fleet.is_one_run else _fleet(fleet, gate, gated)
     failing = [(b, a) for b in fleet.boxes for a in b.run.attempts if a.failed and a.fails_run]
     command = words.next_command(fleet, gate) if gated else None
@@ -41,7 +41,7 @@ def _fleet(fleet: Fleet, gate: Gate, gated: bool) -> list[list[str]]:
     return [
         [words.fleet_headline(gate)],
         text.aligned(words.table(gate)),
-        [] if gated else words.objection_lines(fleet, gate),
+        [] if gated else words.details(fleet, gate, gated),
         *(
             [
                 f"{box.name}: {words.headline(box)}",

@@ -72,7 +72,7 @@ class Unattended:
             raise RebootPendingError("the run was interrupted; run this command again")
         unavailable = said.partition(UnavailableError.MARK)[2]
         if code == InputError.exit_code and f"{search.package}==" in unavailable:
-            self._skip(version, unavailable, search)
+            self._skip(version, unavailable.partition(". Next: ")[0], search)
         elif code not in (0, 1) or not find_runs(self.folder / results):
             raise InputError(f"the cases could not be run (exit {code}):\n{inert(said[-2000:])}")
 

@@ -357,4 +357,4 @@ def test_a_written_matrix_runs_as_it_is(project):
     assert "1 passed" in project.run("--framework=torch")
     project.repro("explain", "crash.log", "--write-matrix=m.toml", code=4)
     project.repro("explain", "missing.log", code=4)
-    assert project.stderr.startswith("error: missing.log: No such file or directory\n")
+    assert project.stderr.startswith("error: missing.log: No such file or directory. Next: ")
