@@ -48,4 +48,4 @@ def test_failures_and_refusals_end_with_a_command(project):
         ["explain", "x"],
     ):
         project.repro(*command, code=4)
-        assert "repro " in project.stderr.splitlines()[-1]
+        assert "repro " in project.stderr.strip().splitlines()[-1]

@@ -36,7 +36,7 @@ def missing_steps(
 ) -> int | None:
     """None where more steps cannot help, so that it runs as it would without a bound."""
     before = total(shown, [tonight[-1].stack if tonight else stack])
-    if case.expect or before.failed.failures or any(a.failed or not a.steps for a in tonight):
+    if before.failed.failures or any(a.failed or not a.steps for a in tonight):
         return None
     return max(0, steps_needed(bound) - before.passed_steps - sum(a.steps for a in tonight))
 
