@@ -7,7 +7,6 @@ and each gives its median step.
 import os
 import statistics
 import subprocess
-import threading
 import time
 
 from benchmarks.common import FRAMEWORKS, TIER, clocked_script, project, timed
@@ -37,14 +36,19 @@ def compare(framework, label, sizes):
 def reporting():
     """What the suite adds to a step, timed by itself, since rounds differ by more than that."""
     read, written = os.pipe()
-    threading.Thread(target=pump, args=(read, len), daemon=True).start()
+    if not os.fork():
+        os.close(written)
+        pump(read, len)
+        os._exit(0)
     os.environ[CHANNEL_VARIABLE] = str(written)
-    reporter = SupervisedReporter(Channel(), Order(None, {}))
-    seconds = 0
-    for _ in range(3000):
-        time.sleep(0.001)
-        seconds += timed(lambda: reporter.step(0.5))
-    print(f"reporting: {seconds / 3000 * 1e6:.1f} us a step, {seconds / 3:.1%} of a 1 ms step")
+    reporter, costs = SupervisedReporter(Channel(), Order(None, {})), []
+    for _ in range(10_000):
+        until = time.perf_counter() + 0.001
+        while time.perf_counter() < until:
+            pass
+        costs.append(timed(lambda: reporter.step(0.5)) * 1e6)
+    os.close(written)
+    print(f"reporting: {statistics.median(costs):.0f} us a step, mean {statistics.mean(costs):.0f}")
 
 
 reporting()

@@ -18,6 +18,7 @@ from repro.store.secrets import without_secrets
 JOURNAL = "journal.jsonl"
 STAMP = "%Y%m%d-%H%M%S"  # how a run's name begins, in UTC
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+_STARTED, _ENDED = b'{"type":"started"', b'{"type":"ended"'
 NO_END = Lost("no end was recorded: pytest or the machine died, or it is still running")
 
 
@@ -49,18 +50,29 @@ def read_records(folder: Path) -> tuple[list[Record], int]:
     """The records, and how many bytes they take. Only the last line may be torn."""
     records, intact = [], 0
     with (folder / JOURNAL).open("rb", buffering=2**18) as journal:
-        for number, line in enumerate(journal, 1):
+        lines = journal.readlines()
+        for number, line in enumerate(lines, 1):
             if not line.endswith(b"\n"):
                 break
             try:
-                if line.strip():
+                if not (line.isspace() or _is_superseded(line, lines[number : number + 1])):
                     records.append(_decode(line))
             except ValueError as error:
-                if journal.read().strip():
+                if b"".join(lines[number:]).strip():
                     raise InputError(f"{journal.name}: line {number} is damaged: {error}") from None
+                if number > 1 and _is_superseded(lines[number - 2], [line]):
+                    records.append(_decode(lines[number - 2]))  # it has no end after all
                 break
             intact += len(line)
     return list(without_secrets(records)), intact
+
+
+def _is_superseded(line: bytes, following: list[bytes]) -> bool:
+    """A start that its own whole end follows at once, as most do, need not be decoded."""
+    if not (line.startswith(_STARTED) and following and following[0].endswith(b"}}\n")):
+        return False
+    end_of_id = line.find(b'","case":')
+    return end_of_id > 0 and following[0].startswith(_ENDED + line[len(_STARTED) : end_of_id + 1])
 
 
 def _decode(line: bytes) -> Record:

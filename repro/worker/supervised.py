@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .channel import Channel
     from .protocol import Order, Phase, Proof
 
-# Encoding each anew would cost a step of 1 ms about 1%.
+# Encoding each anew would show in steps of 1 ms.
 _STEPPED = as_line(Stepped(0)).replace(b"0", b"%d")
 
 

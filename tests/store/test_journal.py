@@ -8,6 +8,7 @@ import pytest
 from repro.analysis.verdict import verdict
 from repro.cases.matrix import load_matrix
 from repro.store.finding import load_latest
+from repro.store.run import load_run
 from tests.support.jobs import case
 from tests.support.runs import CRASH, attempt, write_run
 
@@ -84,3 +85,11 @@ def test_a_version_1_baseline_with_a_secret_still_matches_and_keeps_it(project):
     assert "1 xfailed" in project.run("--matrix=secret/matrix.toml", "--baseline=secret")
     assert project.json("compare", "secret", "results")["cases"][0]["change"] == "unchanged"
     assert "hunter2" not in project.repro("report", "secret", "--json")
+
+
+def test_an_end_with_a_hole_in_it_leaves_the_attempt_lost(tmp_path):
+    job = case(name="job", command=["x"])
+    journal = write_run(tmp_path, [job], [attempt(job.id)]) / "journal.jsonl"
+    *lines, end, _ = journal.read_bytes().splitlines(keepends=True)
+    journal.write_bytes(b"".join([*lines, end[:-40], b"\0" * 30, b"}}\n"]))
+    assert [each.outcome for each in load_run([journal.parent]).attempts] == ["lost"]
