@@ -25,7 +25,7 @@ def test_the_doctor_sees_the_real_cudnn_and_an_old_card(card, gpus):
     assert {finding["cause"] for finding in findings} == {"unsupported-gpu"}
     assert re.search(r"tensorflow: no code for .* sm_80.*compute_90", said)
     assert "torch: no code for" in said
-    assert said.count("9.11 dropped the cards below 7.5") == new_cudnn
+    assert said.count("9.11 dropped such cards") == new_cudnn
 
 
 def test_each_status_in_cudnns_header_has_the_cause_of_its_name(card, framework):
