@@ -5,9 +5,11 @@ import socket
 import subprocess
 import threading
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from repro.isolation.output import Output
 from repro.isolation.posix import KeptProcess
+from repro.isolation.process import KeeperLostError
 from repro.isolation.supervisor import pump
 from repro.shipped import WORKER
 
@@ -24,6 +26,30 @@ class _ParentGoneError(CannotForkError):
     pass
 
 
+@dataclass(frozen=True)
+class _Child:
+    """Forked, and not yet told what to do."""
+
+    process: KeptProcess
+    orders: socket.socket
+
+    def is_waiting(self) -> bool:
+        try:
+            return self.process.wait(0.001) is None
+        except KeeperLostError:
+            return False
+
+    def start(self, order: str) -> KeptProcess:
+        with self.orders, contextlib.suppress(ConnectionError):  # its death shows in its ending
+            self.orders.send(order.encode())
+        return self.process
+
+    def dismiss(self) -> None:
+        self.orders.close()
+        self.process.close()
+        self.process.abandon()
+
+
 class _Parent:
     def __init__(self, command: list[str], env: Mapping[str, str]) -> None:
         self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -37,6 +63,7 @@ class _Parent:
                 start_new_session=True,
             )
         assert self._process.stdout
+        self._spare: _Child | None = None
         self.output = Output()
         self._reader = threading.Thread(
             target=pump,
@@ -52,17 +79,32 @@ class _Parent:
                 return reply.decode()
         raise _ParentGoneError("the preloaded parent died or did not answer")
 
-    def fork(self, order: str) -> KeptProcess:
+    def start(self, order: str, *, more_to_come: bool) -> KeptProcess:
+        """With `more_to_come`, the next child gets ready while this one runs."""
+        if not (self._spare and self._spare.is_waiting()):
+            self.drop_spare()
+            self._spare = self._fork()
+        child, self._spare = self._spare, self._fork() if more_to_come else None
+        return child.start(order)
+
+    def _fork(self) -> _Child:
         process = KeptProcess(has_events=True)
+        orders, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         # On an error this closes the control socket, so a keeper that did start ends its child.
-        with process.handing_over() as descriptors:
+        with orders, theirs, process.handing_over() as descriptors:
             with contextlib.suppress(OSError):  # a dead parent shows in the reply
-                socket.send_fds(self._requests, [order.encode()], descriptors)
+                socket.send_fds(self._requests, [b"fork"], [*descriptors, theirs.fileno()])
             if (reply := self.reply(_REPLY_PATIENCE)) != "forked":
                 raise CannotForkError(reply)
-        return process
+            return _Child(process, orders.dup())
+
+    def drop_spare(self) -> None:
+        spare, self._spare = self._spare, None
+        if spare:
+            spare.dismiss()
 
     def close(self) -> None:
+        self.drop_spare()
         self._requests.close()
         self._process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -91,7 +133,9 @@ class Parents:
         key = (python, framework, frozenset(env.items()))
         if key in self._refusals:
             raise CannotForkError(self._refusals[key])
-        fresh = key not in self._parents
+        fresh, last = key not in self._parents, next(reversed(self._parents), None)
+        if last not in (None, key):
+            self._parents[last].drop_spare()  # it takes as much memory as a parent
         if fresh:
             if len(self._parents) >= _MAX_PARENTS:
                 self._parents.pop(next(iter(self._parents))).close()
@@ -101,7 +145,7 @@ class Parents:
         try:
             if fresh:
                 parent.reply(patience)
-            return parent.fork(order), parent.output.kept()
+            return parent.start(order, more_to_come=key == last), parent.output.kept()
         except CannotForkError as error:
             self._parents.pop(key).close()
             if isinstance(error, _ParentGoneError) and not fresh:

@@ -40,9 +40,7 @@ class KeptProcess:
         try:
             yield self._their_ends
         except BaseException:
-            self._control.close()
-            for descriptor in filter(None, (self.output, self.events)):
-                os.close(descriptor)
+            self.abandon()
             raise
         finally:
             for descriptor in self._their_ends:
@@ -104,6 +102,12 @@ class KeptProcess:
         if self._keeper:
             self._keeper.wait()
         return True
+
+    def abandon(self) -> None:
+        """For one that was never supervised. Its keeper ends it."""
+        self._control.close()
+        for descriptor in filter(None, (self.output, self.events)):
+            os.close(descriptor)
 
     def _listen(self, deadline: float) -> bool:
         """Take in what the keeper says. False once it has gone."""

@@ -90,6 +90,20 @@ def test_the_death_of_the_preloaded_parent_loses_nothing(project):
     assert results == [("passed", 3000, "fork"), ("passed", 5, "fork")]
 
 
+@pytest.mark.parametrize("victim", ["child", "keeper"])
+def test_the_death_of_a_child_that_still_waits_is_no_failure(project, victim):
+    project.matrix(TINY, TINY | {"steps": 3000, "seed": 2}, TINY | {"seed": 3})
+    process = project.start_run()
+    wait_for(lambda: any(steps > 5 for steps in project.checkpoints()))
+    (parent,) = [p for p in project.processes() if p.ppid() == process.pid]
+    _, keeper = sorted(parent.children(), key=lambda p: (p.create_time(), p.pid))
+    (keeper if victim == "keeper" else keeper.children()[0]).kill()
+    project.finish(process, 0)
+    results = [(a["outcome"], a["steps"], a["isolation"]) for a in project.attempts()]
+    assert results == [("passed", steps, "fork") for steps in (5, 3000, 5)]
+    wait_for(lambda: not project.processes(), 5)
+
+
 def test_a_time_budget_is_shared_and_ends_cleanly(project):
     project.matrix(TINY | {"steps": 10**7, "seed": [1, 2, 3], "check": False})
     assert "cut short by the time budget" in project.run("--budget", "18s")

@@ -1,6 +1,7 @@
 """The preloaded parent: imports a framework once, then forks a keeper and a worker on request.
 
-Its standard input is a socket. A request is one message: the order, with three file descriptors.
+Its standard input is a socket. A request is one message with four file descriptors. The worker
+then waits on the last for its order.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ import sys
 from .. import attempt
 from ..frameworks import load_backend
 from ..protocol import CHANNEL_VARIABLE
-from . import keeper
+from . import keeper, pages
 
 
 def main(framework: str, core_dumps: str) -> None:
@@ -28,15 +29,16 @@ def main(framework: str, core_dumps: str) -> None:
     for name in ["numpy.random", *load_backend(framework).LAZY_IMPORTS]:
         with contextlib.suppress(ImportError):  # old releases lack some
             importlib.import_module(name)
-    gc.freeze()  # or each child's collector would touch, and so copy, every page
+    gc.freeze()  # or each child's collector would touch every object
+    filled = pages.filled_memory()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # keepers report for themselves
     sys.stdout.flush()
     requests.send(b"ready")
     while True:
-        order, ancillary, _, _ = requests.recvmsg(2**18, socket.CMSG_SPACE(3 * 4))
-        if not order:
+        request, ancillary, _, _ = requests.recvmsg(16, socket.CMSG_SPACE(4 * 4))
+        if not request:
             os._exit(0)
-        descriptors = control, events, output = array.array("i", ancillary[0][2])
+        descriptors = control, events, output, orders = array.array("i", ancillary[0][2])
         hazard = _fork_hazard()
         if not hazard and os.fork() == 0:
             break
@@ -51,6 +53,11 @@ def main(framework: str, core_dumps: str) -> None:
     os.close(output)
     os.environ[CHANNEL_VARIABLE] = str(events)
     keeper.fork_kept(control, core_dumps == "1")
+    pages.copy_pages(filled)
+    with socket.socket(fileno=orders) as waiting:
+        order = waiting.recv(2**18)
+    if not order:
+        os._exit(0)
     attempt.main(order.decode())
 
 
