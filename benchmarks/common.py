@@ -19,7 +19,7 @@ import atexit, os, statistics, sys, time
 times = []
 def print(*_, **__): times.append(time.perf_counter())
 gaps = lambda: [b - a for a, b in zip(times[30:], times[31:])]
-atexit.register(lambda: sys.stdout.write(f"median step {statistics.median(gaps())}\\n"))
+atexit.register(lambda: sys.stdout.write(f"median step {statistics.median(gaps())}\\n{times}\\n"))
 """
 
 

@@ -1,13 +1,18 @@
-"""Steps a second against a bare script: `python -m benchmarks.throughput [gpu] [FRAMEWORK]`.
+"""Training steps against a bare script: `python -m benchmarks.throughput [gpu] [FRAMEWORK]`.
 
-The bare script is the exported one, with a clock in place of its printing. Rounds alternate,
-and each gives its median step.
+The bare script is the exported one, with a clock in place of its printing.
 """
 
+import bisect
+import json
 import os
+import signal
 import statistics
 import subprocess
 import time
+from itertools import pairwise
+
+import psutil
 
 from benchmarks.common import FRAMEWORKS, TIER, clocked_script, project, timed
 from repro.isolation.supervisor import pump
@@ -15,22 +20,67 @@ from repro.stacks.environment import Environments
 from repro.worker.channel import Channel
 from repro.worker.protocol import CHANNEL_VARIABLE, Order
 from repro.worker.supervised import SupervisedReporter
+from tests.support.project import wait_for
+
+
+def bare_command(folder, framework, sizes):
+    script = clocked_script(folder, framework, sizes)
+    return [Environments({}).named(framework).interpreter, "-c", script]
+
+
+def in_turn(folder, framework, sizes):
+    """By the clock, over the same stretches of steps. It needs a quiet machine."""
+
+    def pace(times):
+        return statistics.median((times[b] - times[a]) / (b - a) for a, b in pairwise(times))
+
+    command = bare_command(folder, framework, sizes)
+    folder.run(tier=TIER)
+    bare = subprocess.run(command, env=folder.env, capture_output=True, check=True).stdout
+    clock = json.loads(bare.splitlines()[-1])
+    suite = {step: seconds for step, seconds, *_ in folder.attempts()[0]["samples"][1:]}
+    return pace({step: clock[step - 1] for step in suite}) / pace(suite)
+
+
+def at_once(folder, framework, sizes):
+    """By processor time, on one shared core, so that whatever else slows one slows both."""
+    core = {min(os.sched_getaffinity(0))}
+    pinned = {"preexec_fn": lambda: os.sched_setaffinity(0, core), "start_new_session": True}
+    command = bare_command(folder, framework, sizes | {"steps": 10**7})
+    quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    bare = psutil.Popen(command, env=folder.env, **quiet, **pinned)
+    suite = folder.start_run(**pinned)
+
+    def reading():
+        stale = folder.checkpoints()
+        (steps,) = wait_for(lambda: (fresh := folder.checkpoints()) != stale and fresh)
+        return time.perf_counter(), steps, *(sum(p.cpu_times()[:2]) for p in (bare, worker))
+
+    try:
+        wait_for(lambda: any(steps > 50 for steps in folder.checkpoints()))
+        worker = psutil.Process(suite.pid).children(recursive=True)[-1]
+        first = reading()
+        time.sleep(15)
+        last = reading()
+    finally:
+        for process in (bare, suite):
+            process.send_signal(signal.SIGINT)
+    suite.communicate()
+    clock = json.loads(bare.communicate()[0].splitlines()[-1])
+    assert clock[0] < first[0], "the bare script started too late"
+    bare_steps = bisect.bisect(clock, last[0]) - bisect.bisect(clock, first[0])
+    _, steps, bare_seconds, seconds = (b - a for a, b in zip(first, last, strict=True))
+    return bare_seconds / bare_steps / (seconds / steps)
 
 
 def compare(framework, label, sizes):
-    with project() as folder:
-        command = [
-            Environments({}).named(framework).interpreter,
-            "-c",
-            clocked_script(folder, framework, sizes),
-        ]
-        ratios = []
-        for _ in range(7):
-            folder.run(tier=TIER)
-            bare = subprocess.run(command, env=folder.env, capture_output=True, check=True).stdout
-            ratios.append(float(bare.split()[-1]) / folder.attempts()[0]["step_seconds"])
-    spread = f"{min(ratios):.0%} to {max(ratios):.0%}"
-    print(f"{framework}, {label}: {statistics.median(ratios):.1%} of the bare script ({spread})")
+    measure, rounds = (in_turn, 7) if TIER == "gpu" else (at_once, 3)
+    ratios = []
+    for _ in range(rounds):
+        with project() as folder:
+            ratios.append(measure(folder, framework, sizes))
+    spread = f"rounds: {min(ratios):.1%} to {max(ratios):.1%}"
+    print(f"{framework}, {label}: {statistics.median(ratios):.1%} ({spread})", flush=True)
 
 
 def reporting():
