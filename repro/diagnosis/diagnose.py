@@ -25,6 +25,13 @@ from repro.vocabulary import Cause
 # Longer than any match, so that none is split between chunks.
 _OVERLAP = 4096
 _EVIDENCE_LINES = 3
+# As Python's faulthandler, which is on in every attempt, and bash and dash report one.
+_DEATH = compiled(
+    rb"(?m)(?:Fatal Python error: |^[^\n]{1,200}: line \d+: +\d+ )"
+    rb"(?:Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception)"
+    rb"|^(?:Segmentation fault|Bus error|Illegal instruction|Aborted \(core dumped\))"
+    rb"(?: \(core dumped\))?$"
+)
 
 
 @dataclass(frozen=True)
@@ -92,6 +99,11 @@ def lines_showing(among: frozenset[Cause], output: bytes) -> list[bytes]:
     if not any_of(among).search(output.lower()):
         return []
     return [line.encode() for line in diagnose([output], among=among).evidence]
+
+
+def crash_lines(output: bytes) -> list[bytes]:
+    """Those that only a death prints, unlike a mere mention of a signal."""
+    return [match[0] for match in itertools.islice(_DEATH.finditer(output), 3)]
 
 
 class _Scanner:

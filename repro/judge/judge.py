@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from repro.cases.case import Case
 from repro.causes import causes, fatal_causes
-from repro.diagnosis.diagnose import diagnose, lines_showing
+from repro.diagnosis.diagnose import crash_lines, diagnose, lines_showing
 from repro.diagnosis.logtext import tail
 from repro.diagnosis.shapes import find_shape
 from repro.endings import is_crash, name_ending, name_timeout, never_started
@@ -85,6 +85,8 @@ def _held_against(case: Case, observed: Observed) -> Ruling | None:
         fatal |= {"native-crash"}  # of a child, since it is still there itself
     if lines_showing(fatal, observed.own_output):
         return Ruling("error", f"it printed a fatal error, {then}", causes=fatal)
+    if crash_lines(observed.own_output):
+        return Ruling("error", f"a process that it started crashed, {then}")
     if observed.wrong_release and isinstance(end, Exited) and not observed.told.stopped:
         return Ruling("fallback", observed.wrong_release)
     return None

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from repro.cases.case import Case
 from repro.cases.variables import revealed, secrets_in
 from repro.causes import fatal_causes
-from repro.diagnosis.diagnose import lines_showing
+from repro.diagnosis.diagnose import crash_lines, lines_showing
 from repro.gpu.messages import Gpu
 from repro.gpu.monitor import Monitor
 from repro.isolation.supervisor import Ending, supervise
@@ -36,7 +36,8 @@ class RunningAttempt:
         self._monitor = monitor = Monitor(gpu, kernel_log) if gpu else None
         self._progress = kind_of(case).progress(monitor.used_bytes if monitor else lambda: None)
         output = self._progress.output
-        output.rescue = partial(lines_showing, fatal_causes(case.tier))
+        fatal = fatal_causes(case.tier)
+        output.rescue = lambda dropped: lines_showing(fatal, dropped) + crash_lines(dropped)
         output.hide(secrets_in(revealed(case.env, os.environ)))
         self._began = self._saved = time.monotonic()
         self._decided = Checkpoint()  # how it ended, from the moment that is known
