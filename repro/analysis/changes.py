@@ -62,6 +62,7 @@ class Nights:
 
     def __init__(self) -> None:
         self._stacks: dict[str, Stack] = {}
+        self._fingerprints: dict[str, str] = {}
         self._broken_since: dict[str, float] = {}
 
     def __bool__(self) -> bool:
@@ -70,15 +71,18 @@ class Nights:
     def add(self, run: Digest) -> None:
         stacks, broken = _night(run)
         self._stacks |= stacks
+        self._fingerprints |= {entry.key: entry.fingerprint for entry in run.entries}
         earlier = self._broken_since
         self._broken_since = {key: since for key, since in earlier.items() if key not in stacks}
         self._broken_since |= {key: earlier.get(key, run.started) for key in broken}
 
     def changes(self, run: Digest) -> Changes:
         (stacks, broken), cases = _night(run), []
+        # Other work under the same id, such as a program with other arguments, mends nothing.
+        altered = {e.key for e in run.entries if self._fingerprints.get(e.key) != e.fingerprint}
         for key, stack in stacks.items():
             since, failed = self._broken_since.get(key), key in broken
-            if key not in self._stacks:
+            if key not in self._stacks or (key in altered and since is not None and not failed):
                 cases.append(CaseChange(key, "new", failed))
             elif failed or since is not None:
                 change: Change = "broke" if since is None else "still-broken"

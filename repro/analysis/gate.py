@@ -204,8 +204,9 @@ def _headline(
     scope = "" if "gpu" in tiers or not tiers else " No GPU was tested."
     claim = f"fewer than 1 failure in {demands.bound or 0:,} steps, at {CONFIDENCE:.0%}"
     if not objections:
-        shown = f"every case has shown {claim}" if demands.bound else "no case fails on this stack"
-        return f"GO: {shown}.{scope}"
+        if demands.bound:
+            return f"GO: every case has shown {claim}.{scope}"
+        return f"GO: no case of the latest run fails on this stack.{scope}"
     first = objections[0]
     if missing and all(each.missing_steps for each in objections):
         time = f", about {duration(seconds)}," if seconds else ""
@@ -224,10 +225,12 @@ def _caveats(fleet: Fleet, unbounded_go: bool) -> Iterator[str]:
     for box in fleet.boxes:
         if box.run.is_partial:
             yield f"{box.name} ran only part of its matrix."
-        if beside := [
-            case for case, fault in box.history.left_out.items() if not fault.same_matrix
-        ]:
-            yield f"Failed on {box.name} in other matrices, and not judged: {listed(beside, 3)}"
+        left_out = box.history.left_out.items()
+        if beside := [c for c, fault in left_out if not (fault.same_matrix and box.run.is_partial)]:
+            yield (
+                f"Failed earlier on {box.name}, and not judged, since the latest run lacks it "
+                f"or has altered it: {listed(beside, 3)}"
+            )
         if others := sorted({host for past in box.history.runs for host in past.hosts} - judged)[
             :5
         ]:

@@ -21,7 +21,7 @@ from repro.store.run import Run, load_run
 
 @dataclass(frozen=True)
 class LeftOut:
-    """A case that a run lacks, and that last failed with the same card and driver."""
+    """A case that a run lacks or has altered, which last failed on the same card and driver."""
 
     run: str
     stack: Stack
@@ -84,10 +84,14 @@ def read_history(run: Run, *results: Path, ledger: Ledger | None = None) -> Hist
 
 
 def _note_left_out(found: dict[str, LeftOut], past: Digest, run: Run, stacks: list[Stack]) -> None:
-    for entry in (entry for entry in past.entries if entry.case not in run.cases):
-        stack = past.stacks[entry.stack]
+    for entry in (each for each in past.entries if each.faults or each.case in found):
+        stack, now = past.stacks[entry.stack], run.cases.get(entry.case)
+        if now and now.fingerprint == entry.fingerprint:
+            continue
         if entry.faults and any(same_machine(stack, each) for each in stacks):
-            found[entry.case] = LeftOut(past.name, stack, _same_matrix(past.matrix, run))
+            found[entry.case] = LeftOut(
+                past.name, stack, not now and _same_matrix(past.matrix, run)
+            )
         elif entry.case in found and not same_stack(found[entry.case].stack, stack):
             del found[entry.case]
 

@@ -53,7 +53,7 @@ def conclude(run: Run, statuses: Iterable[str]) -> tuple[int, str]:
     if any(attempt.excuse == "enough" for attempt in run.attempts):
         return 0, f"PASSED before: earlier runs on this stack have the steps.{scope}"
     why = next((a.reason for a in run.attempts), "no case was selected")
-    return 5, f"NOTHING RAN: {why}. Check --matrix, -k and `repro doctor`."
+    return 5, f"NOTHING RAN: {why}. Check --matrix, -m, -k and `repro doctor`."
 
 
 def _unrun(run: Run) -> list[str]:
