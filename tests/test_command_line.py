@@ -13,6 +13,7 @@ def test_help_is_grouped_whole_and_short(project):
     assert names == {name for group in _GROUPS.values() for name in group}
     assert "My program crashes\n  watch " in project.repro("--help")
     assert project.repro("--version").startswith("cudnn-rnn-repro 0.")
+    assert project.repro("run", "--version") == project.repro("--version")
     own = project.repro("run", "--help")
     assert ("--matrix" in own, "--doctest" in own) == (True, False)
 
@@ -34,6 +35,24 @@ def test_a_closed_pipe_gives_no_traceback_and_no_success(project, command):
     )
     os.close(written)
     assert (done.returncode > 0, done.stderr) == (True, "")
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize(("where", "code"), [("", 141), (">/dev/full", 4), (">&-", 0)])
+def test_output_that_cannot_be_written_is_no_verdict(project, unbuffered, where, code):
+    read, written = os.pipe()
+    os.close(read)
+    done = subprocess.run(
+        f"{sys.executable} -m repro --version {where}",
+        shell=True,
+        env=project.env | {"PYTHONUNBUFFERED": unbuffered},
+        stdout=written,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    os.close(written)
+    said = "error: system: No space left on device. Next: repro --help\n" * (code == 4)
+    assert (done.returncode, done.stderr) == (code, said)
 
 
 def test_failures_and_refusals_end_with_a_command(project):

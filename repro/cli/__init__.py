@@ -77,6 +77,7 @@ for module in (triage, shrink, export, explain, setup, doctor, run, report, comp
 
 
 def main() -> None:
+    sys.stdout = sys.stdout or io.TextIOWrapper(io.BytesIO())  # it is None after `>&-`
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a log may hold what a terminal's code page lacks
             stream.reconfigure(errors="backslashreplace")
@@ -84,7 +85,6 @@ def main() -> None:
         code = _call(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
         code = _CLOSED_PIPE
     except KeyboardInterrupt:
         code = InterruptedRunError.exit_code
@@ -93,22 +93,31 @@ def main() -> None:
     except OSError as error:
         said = f"{error.filename or 'system'}: {error.strerror or error}"
         code = _refuse(said, InputError.exit_code)
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
     sys.exit(code)
 
 
 def _call(arguments: list[str]) -> int | str | None:
     try:
+        if arguments == ["run", "--version"]:
+            arguments = ["--version"]
         if arguments[:1] == ["run"]:
             run.run(arguments[1:])  # untouched, so that `--` reaches pytest
         else:
             app(args=[*arguments, *["--help"] * (arguments in ([], ["bisect"]))], prog_name="repro")
     except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):  # Typer's 1 would read as no-go
+            return _CLOSED_PIPE
         # Typer's code for bad usage is 2, and ours is pytest's.
         return InputError.exit_code if stop.code == 2 and arguments[0] != "run" else stop.code
     return 0
 
 
 def _refuse(message: str, code: int) -> int:
-    words = sys.argv[1 : 3 if sys.argv[1] == "bisect" else 2]
-    print("error:", with_next(message, f"repro {' '.join(words)} --help"), file=sys.stderr)
+    words = sys.argv[1 : 3 if sys.argv[1:2] == ["bisect"] else 2]
+    command = ["repro", *(word for word in words if not word.startswith("-")), "--help"]
+    print("error:", with_next(message, " ".join(command)), file=sys.stderr)
     return code

@@ -26,7 +26,7 @@ def export(
     from repro.search.bisect import Bisect
     from repro.search.bisect_text import describe
     from repro.search.selection import select
-    from repro.wording import inert, parse_duration
+    from repro.wording import command_line, inert, parse_duration
 
     selected, seconds = select(case_id, run, matrix), parse_duration(budget)
     script_path, report_path = out / "reproduce.py", out / "bug-report.md"
@@ -55,3 +55,7 @@ def export(
     finally:  # even on Ctrl-C, with what is known by then
         report_path.write_text(bug_report(known), encoding="utf-8")
         print(f"wrote {report_path}\n{inert(tried(known))}")
+    if run and known.trial and not known.trial.alike:
+        print(
+            "next:", inert(command_line(["repro", "triage", selected.case.id, "--run", str(run)]))
+        )

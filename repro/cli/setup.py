@@ -36,6 +36,7 @@ def setup(
     if as_json:
         print_json({"environments": choices, "findings": findings})
     elif any(choice.version for choice in choices):
-        print("next:", "repro setup" if dry_run else "repro run")
+        only = [f"--framework={name}" for name in parse_frameworks(framework)] if framework else []
+        print("next: repro", "setup" if dry_run else "run", *only)
     faults = any(finding.severity == "fault" for finding in findings)
     raise typer.Exit(int(faults or not (dry_run or all(choice.version for choice in choices))))

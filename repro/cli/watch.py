@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import sys
 from itertools import pairwise
@@ -57,6 +58,8 @@ def watch(
         raise InputError(f"--results {results}: is a file; give a folder")
     if command[0].endswith(".py") and not os.access(command[0], os.X_OK):
         raise InputError(f"name the interpreter too: repro watch -- python {command[0]}")
+    if not shutil.which(command[0]):
+        raise InputError(f"{command[0]}: there is no such program, or it is not executable")
     settings = CommandSettings(
         name=_name(command),
         command=tuple(command),

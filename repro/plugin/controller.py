@@ -45,7 +45,8 @@ class Controller:
         self._more = [f"--history={config.option.history}"] if config.option.history else []
         if results.is_file():
             raise InputError(f"--results {results}: is a file; give a folder")
-        if config.option.resume and (is_fleet(config) or request.settings.every_host):
+        self._resumable = not (is_fleet(config) or request.settings.every_host)
+        if config.option.resume and not self._resumable:
             raise InputError("--resume works on one host only; rerun the cases that are missing")
         self._audience = TerminalAudience(config)
         config.pluginmanager.register(self._audience, "repro-audience")
@@ -104,5 +105,7 @@ class Controller:
             )
         if failed := [a for a in self._run.attempts if a.failed and a.fails_run]:
             terminalreporter.write_line(inert(f"next: {text.next_command(failed[0])}"))
+        elif self._interrupted and self._resumable:
+            terminalreporter.write_line("next: the same command, with --resume")
         passed = result.exit_code == 0
         terminalreporter.write_line(result.headline, bold=True, green=passed, red=not passed)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from repro.analysis.digest import digests
 from repro.analysis.evidence import bearing, evidence, on_stacks, same_work
 from repro.analysis.history import read_history
 from repro.analysis.rates import Exposure, exposure
@@ -112,12 +113,21 @@ def select(
         candidates = [case.id for case in cases]
     if first and not case_id:
         candidates = (candidates or [attempt.case for attempt in attempts if attempt.failed])[:1]
-        if not candidates:
-            raise InputError(f"no case failed in {run}")
+    if run and not (case_id or candidates) and (first or not cases):
+        raise InputError(f"no case failed in {run}{_earlier_failure(run)}")
     if not case_id and len(set(candidates)) != 1:
-        raise InputError(f"name a case: {listed(candidates or [case.id for case in cases])}")
+        how = "name a case" if run or matrix else "give --run results, or name a case"
+        raise InputError(f"{how}: {listed(candidates or [case.id for case in cases])}")
     case = pick(cases, case_id or candidates[0])
     return Selected(case, [a for a in attempts if a.case == case.id and a.ran], loaded)
+
+
+def _earlier_failure(results: Path) -> str:
+    for past in digests(reversed(find_runs(results, damaged=[])), []):
+        if any(entry.faults for entry in past.entries):
+            folder = results / past.folders[0]
+            return f", by its latest run; for the last that failed, give --run {folder}"
+    return ""
 
 
 def _shrunk(folder: Path) -> Selected:

@@ -26,6 +26,51 @@ def watch(project, *command, options=(), code=0):
     return project.repro("watch", "-m", "cpu", *options, "--", sys.executable, *command, code=code)
 
 
+CHILD = "import multiprocessing as m, os; p = m.Process(target=os.abort); p.start(); p.join()"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        [sys.executable, "-c", CHILD],
+        [
+            sys.executable,
+            "-c",
+            f"x = 'x' * 99 + chr(10); print(x * 9999); {CHILD}; print(x * 9999)",
+        ],
+        ["sh", "-c", f"{sys.executable} -c 'import os; os.abort()' 2>&1 | cat"],
+        ["bash", "-c", "sh -c 'kill -SEGV $$'; true"],
+        ["sh", "-c", "sh -c 'kill -SEGV $$'; true"],
+    ],
+    ids=["multiprocessing", "flood", "pipe", "bash", "sh"],
+)
+def test_a_childs_crash_fails_a_program_that_exits_0(project, command):
+    out = project.repro("watch", "-m", "cpu", "--", *command, code=1)
+    assert "a process that it started crashed, though it exited 0" in out
+    assert project.attempts()[0]["cause"] == "native-crash"
+
+
+def test_a_mention_of_a_signal_is_no_crash(project):
+    watch(
+        project, "-c", "print('SIGSEGV handler set; no Segmentation fault', 'Aborted', sep=chr(10))"
+    )
+
+
+def test_a_pass_with_other_arguments_mends_nothing(project):
+    (project.folder / "train.py").write_text("import sys; sys.exit(int(sys.argv[1]))")
+    watch(project, "train.py", 1, code=1)
+    watch(project, "train.py", 0)
+    out = project.repro("report", "results", "--gate")
+    assert ("recovered" in out, "has altered it: train-cpu" in out) == (False, True)
+    project.repro("triage", "--run", "results", code=4)
+    assert "for the last that failed, give --run results/" in project.stderr
+
+
+def test_a_mistyped_program_is_refused(project):
+    project.repro("watch", "--", "pyhton", "train.py", code=4)
+    assert "pyhton: there is no such program" in project.stderr
+
+
 def shape(call, *more):
     return tuple(call[key] for key in (*SHAPE, *more))
 
