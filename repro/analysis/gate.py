@@ -117,7 +117,7 @@ def _objections(box: Box, demands: Demands) -> Iterator[Objection]:
             if found := _against(own, tally, demands.bound):
                 yield msgspec.structs.replace(found, box=box.name, case=key, stack=str(stack))
     for case, fault in box.history.left_out.items():
-        if fault.same_matrix and run.is_partial:
+        if fault.skipped:
             reason = f"it failed in {fault.run}, and this run left it out"
             yield Objection(decision="no-go", box=box.name, case=case, reason=reason)
 
@@ -225,8 +225,7 @@ def _caveats(fleet: Fleet, unbounded_go: bool) -> Iterator[str]:
     for box in fleet.boxes:
         if box.run.is_partial:
             yield f"{box.name} ran only part of its matrix."
-        left_out = box.history.left_out.items()
-        if beside := [c for c, fault in left_out if not (fault.same_matrix and box.run.is_partial)]:
+        if beside := [case for case, fault in box.history.left_out.items() if not fault.skipped]:
             yield (
                 f"Failed earlier on {box.name}, and not judged, since the latest run lacks it "
                 f"or has altered it: {listed(beside, 3)}"

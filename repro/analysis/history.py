@@ -25,7 +25,7 @@ class LeftOut:
 
     run: str
     stack: Stack
-    same_matrix: bool
+    skipped: bool  # the run took only a part of the matrix in which it failed
 
 
 @dataclass
@@ -89,9 +89,8 @@ def _note_left_out(found: dict[str, LeftOut], past: Digest, run: Run, stacks: li
         if now and now.fingerprint == entry.fingerprint:
             continue
         if entry.faults and any(same_machine(stack, each) for each in stacks):
-            found[entry.case] = LeftOut(
-                past.name, stack, not now and _same_matrix(past.matrix, run)
-            )
+            skipped = not now and _same_matrix(past.matrix, run) and run.is_partial
+            found[entry.case] = LeftOut(past.name, stack, skipped)
         elif entry.case in found and not same_stack(found[entry.case].stack, stack):
             del found[entry.case]
 
