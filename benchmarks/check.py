@@ -1,36 +1,23 @@
-"""What the whole network adds to the check: `python -m benchmarks.check [gpu] FRAMEWORK`.
+"""What the check costs: `python -m benchmarks.check [gpu] [FRAMEWORK]`.
 
-The references are worked out first, as they are for a large case, since that needs no card.
+Each reported model trains for two steps, once with the check and once without.
 """
 
-from benchmarks.common import FRAMEWORKS, TIER, timed
-from repro.kinds import kind_of
-from repro.worker.check.inputs import problems
-from repro.worker.check.layers import check_layers
-from repro.worker.check.network import NetworkCheck
-from repro.worker.check.network_reference import NetworkProblem
-from repro.worker.frameworks import load_backend
-from repro.worker.training.loop import train
-from repro.worker.training.reporter import Reporter
-from tests.support.jobs import case
+from benchmarks.common import FRAMEWORKS, TIER, measured, project
 
-ON_A_CPU = {"imdb": {"batch_size": 8}, "embedding-5521": {"batch_size": 4, "units": 64}}
+SIZES = {"embedding-5521": {"batch_size": 32, "units": 64}} if TIER == "cpu" else {}
 
-
-def measure(model, framework):
-    sizes = ON_A_CPU.get(model, {}) if TIER == "cpu" else {}
-    made = case(tier=TIER, model=model, framework=framework, steps=1, validation_steps=0, **sizes)
-    job, backend = kind_of(made).worker_job(), load_backend(framework)
-    backend.configure(job)
-    trainer = train(backend, job, Reporter())
-    for_layers = [inputs.expected(layer, weights) for layer, weights, inputs in problems(job)]
-    for_network = NetworkProblem(job).expected()
-    layers = timed(lambda: check_layers(backend, job, for_layers))
-    network = timed(
-        lambda: NetworkCheck(job, backend.Probe(job, trainer), trainer.predict).run(for_network)
-    )
-    print(f"{framework}, {model}: {layers:.2f} s + {network:.2f} s: {1 + network / layers:.2f}x")
-
-
-for name in ["stacked", "rmsprop-120", "lstm-256", "imdb", "embedding-5521"]:
-    measure(name, FRAMEWORKS[0])
+for framework in FRAMEWORKS:
+    for model in ["stacked", "rmsprop-120", "lstm-256", "imdb", "embedding-5521"]:
+        case = {"model": model, "framework": framework, "steps": 2, "validation_steps": 0}
+        figures = []
+        for check in (False, True):
+            with project() as folder:
+                folder.matrix(case | {"check": check} | SIZES.get(model, {}))
+                run = ["run", "-m", TIER, "--matrix=m.toml", "--isolation=spawn"]
+                figures += measured(folder, *run)
+        seconds, megabytes, checked, peak = figures
+        added = f"{checked - seconds:.1f} s ({checked / seconds:.2f}x)"
+        print(
+            f"{framework}, {model}: adds {added}; peak memory {peak / megabytes:.2f}x", flush=True
+        )

@@ -24,10 +24,8 @@ CASES = load_matrix("m.toml", ["{TIER}"])
     pytest.param(n, marks=[pytest.mark.isolated(group=str(n))] * ISOLATED) for n in range(24)
 ])
 def test_case(number):
-    job = kind_of(CASES[number]).worker_job()
-    backend = load_backend(job.framework)
-    backend.configure(job)
-    train(backend, job, Reporter())
+    job = CASES[number].training
+    attempt(job, Reporter(Order(job), len))
 """
 
 
@@ -35,23 +33,21 @@ def test_case(number):
 OWN_EXIT = f"""
 import gc, importlib, os, statistics, sys, time
 from repro.cases.matrix import load_matrix
-from repro.kinds import kind_of
-from repro.worker.frameworks import load_backend
-from repro.worker.launch import pages
-from repro.worker.training.loop import train
+from repro.worker.attempt import attempt
+from repro.worker.launch import preload
+from repro.worker.protocol import Order
 from repro.worker.training.reporter import Reporter
+from repro.worker.training.trainer import trainer_of
 
-job = kind_of(load_matrix("m.toml", ["{TIER}"])[0]).worker_job()
-backend = load_backend(job.framework)
-list(map(importlib.import_module, ["numpy.random", *backend.LAZY_IMPORTS]))
+job = load_matrix("m.toml", ["{TIER}"])[0].training
+list(map(importlib.import_module, ["numpy.random", *trainer_of(job.framework).LAZY_IMPORTS]))
 gc.freeze()
-filled, times = pages.filled_memory(), []
+filled, times = preload.filled_memory(), []
 for _ in range(9):
     ours, theirs = os.pipe()
     if not os.fork():
-        pages.copy_pages(filled)
-        backend.configure(job)
-        train(backend, job, Reporter())
+        preload.copy_pages(filled)
+        attempt(job, Reporter(Order(job), len))
         os.write(theirs, b"x")
         sys.exit()
     os.read(ours, 1)

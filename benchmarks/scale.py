@@ -8,9 +8,9 @@ import psutil
 from msgspec.structs import replace
 
 from benchmarks.common import measured, project, timed
-from repro.records import GpuReadings, Sample
+from repro.records.journal import GpuReadings, Sample
 from repro.worker.protocol import Proof
-from tests.support.jobs import case, job
+from tests.support.jobs import case
 from tests.support.project import TINY
 from tests.support.runs import CRASH, attempt, write_run
 
@@ -78,17 +78,6 @@ def steps(folder):
         print(f"{count:,} steps: {memory}, {stored:,} bytes stored")
 
 
-def check(_):
-    """The CPU's part of checking embedding-5521 at batch 128: the data and the reference."""
-    from repro.worker.check.inputs import problems
-
-    began = time.perf_counter()
-    ((layer, weights, inputs),) = problems(job(model="embedding-5521", framework="torch"))
-    held = time.perf_counter() - began + timed(lambda: inputs.x)
-    ahead = timed(lambda: inputs.expected(layer, weights))
-    print(f"check: {held + ahead:.1f} s, of which {held:.1f} s hold the card")
-
-
 def cores(folder):
     """The CPU tier with as many threads as it takes by itself."""
     folder.env = {k: v for k, v in folder.env.items() if not k.endswith("_THREADS")}
@@ -97,14 +86,14 @@ def cores(folder):
 
 
 def compare(_):
-    from tests.analysis.test_statistics import simulate
+    from tests.support.nights import simulate
 
     false, tenfold, slower = simulate(1000)
     print(f"compare: false {false:.1%}; found: tenfold rate {tenfold:.1%}, half speed {slower:.1%}")
 
 
 if __name__ == "__main__":
-    for part in (start, history, explain, steps, check, cores, compare):
+    for part in (start, history, explain, steps, cores, compare):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with project() as made:
                 part(made)

@@ -19,7 +19,7 @@ from repro.isolation.supervisor import pump
 from repro.stacks.environment import Environments
 from repro.worker.channel import Channel
 from repro.worker.protocol import CHANNEL_VARIABLE, Order
-from repro.worker.supervised import SupervisedReporter
+from repro.worker.training.reporter import Reporter
 from tests.support.project import wait_for
 
 
@@ -91,7 +91,7 @@ def reporting():
         pump(read, len)
         os._exit(0)
     os.environ[CHANNEL_VARIABLE] = str(written)
-    reporter, costs = SupervisedReporter(Channel(), Order(None)), []
+    reporter, costs = Reporter(Order(None), Channel().write), []
     for _ in range(10_000):
         until = time.perf_counter() + 0.001
         while time.perf_counter() < until:

@@ -15,12 +15,11 @@ import msgspec
 
 from repro.cases.case import Case
 from repro.cases.matrix import find_matrix, load_matrix
-from repro.cases.model import Dropout, Model
-from repro.cases.resolve import model_case
-from repro.cases.settings import ModelEntry
-from repro.errors import InputError
-from repro.vocabulary import FRAMEWORKS
+from repro.cases.resolve import ModelEntry, model_case
+from repro.common.errors import InputError
+from repro.outcomes.vocabulary import FRAMEWORKS
 from repro.worker.frameworks import TRAITS
+from repro.worker.job import Model
 
 Row = dict[str, Any]
 Pair = tuple[object, ...]
@@ -67,10 +66,10 @@ def row_of(case: Case) -> Row:
     model, layer = job.model, job.model.recurrent[0]
     return {key: getattr(job, key) for key in OF_CASE} | {
         "precision": job.precision if job.precision.endswith("16") else None,
-        "cell": layer.cell,
+        "cell": layer.type,
         "depth": "fused" if layer.num_layers > 1 else model.depth,
         "state": next((key for key in OPTIONS["state"][1:] if getattr(layer, key)), None),
-        "dropout_layer": any(isinstance(each, Dropout) for each in model.layers),
+        "dropout_layer": any(each.type == "dropout" for each in model.layers),
         "tokens": not model.features,
         "loss_at_every_step": model.loss_at_every_step,
         **{

@@ -20,13 +20,13 @@ from typing import Any
 import tomli_w
 
 from repro.cases.memory import CUDA_CONTEXT, estimate
-from repro.records import Attempt
-from repro.shipped import MATRICES, ROOT
+from repro.common.paths import MATRICES, ROOT
+from repro.common.wording import GIB, size
+from repro.records.journal import Attempt
 from repro.stacks.environment import Environments, parse_framework, parse_pythons
 from repro.store.finding import find_runs, load_latest
 from repro.store.run import Run, load_run
-from repro.wording import GIB, size
-from repro.worker.check.compare import TOLERANCES
+from repro.worker.check.subject import TOLERANCES
 
 Table = dict[str, Any]
 Completed = subprocess.CompletedProcess[str]
@@ -192,7 +192,7 @@ class Check:
         self._repro("export", attempt.case, f"--run={run.folders[0]}", f"--out={out}", "--long")
         command = [self._python(str(run.cases[attempt.case].framework)), str(out / "reproduce.py")]
         done = self._call(command)
-        loss = float(done.stdout.partition("step 1 loss")[2].partition("\n")[0] or "nan")
+        loss = float(done.stdout.partition('"first_loss":')[2].partition("}")[0] or "nan")
         agrees = done.returncode == 0 and abs(loss - (attempt.first_loss or 0)) < 1e-4
         self._claim("the exported script agrees", agrees, done.stdout)
 

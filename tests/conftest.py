@@ -1,6 +1,8 @@
 import contextlib
 import shutil
+import signal
 import sys
+import threading
 
 import pytest
 
@@ -8,19 +10,30 @@ import pytest
 # product's own dependencies installed.
 
 
+def pytest_sessionstart():
+    """A shell starts a background job with Ctrl-C ignored, and the tests' programs inherit that."""
+    if (
+        signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+        and threading.current_thread() is threading.main_thread()
+    ):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def pytest_itemcollected(item):
     """`pytest -m "not slow"` leaves out whatever starts a framework or a pytest run."""
-    if {"project", "backend", "framework"} & set(item.fixturenames):
+    if {"project", "framework"} & set(item.fixturenames):
         item.add_marker("slow")
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, request):
     import psutil
 
     from tests.support.project import Project
 
     project = Project(tmp_path)
+    if sys.platform == "linux" and "gdb" not in request.node.name:
+        project.without_gdb()
     yield project
     for process in project.processes():
         with contextlib.suppress(psutil.Error):

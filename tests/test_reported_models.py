@@ -2,8 +2,8 @@
 
 import pytest
 
+from repro.common.wording import inert
 from repro.report.text import failures, headline
-from repro.wording import inert
 
 
 def test_case(case, run_attempts):

@@ -9,16 +9,17 @@ from typing import Literal, get_args
 
 import msgspec
 
-from repro.analysis.identity import stack_differences
+from repro.analysis import headlines
 from repro.analysis.question import same_matrix
 from repro.analysis.rates import exposure
 from repro.analysis.verdict import verdict
-from repro.errors import NothingToRunError
-from repro.records import Attempt
+from repro.analysis.worth import stack_differences
+from repro.common.errors import NothingToRunError
+from repro.common.wording import size
+from repro.outcomes.vocabulary import Signature
+from repro.records.journal import Attempt
 from repro.store.finding import find
 from repro.store.run import Run, load_run
-from repro.vocabulary import Signature
-from repro.wording import size
 
 Difference = Literal[
     "new failure",
@@ -57,9 +58,7 @@ class Comparison(msgspec.Struct, frozen=True):
 
     @property
     def headline(self) -> str:
-        counts = Counter(case.change for case in self.cases)
-        tally = ", ".join(f"{count:,} {change}" for change, count in counts.items())
-        return f"{'REGRESSION' if self.regression else 'NO REGRESSION'}: {tally or 'no cases'}."
+        return headlines.of_comparison(self.regression, Counter(case.change for case in self.cases))
 
 
 def compare(

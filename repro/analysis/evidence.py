@@ -2,20 +2,122 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 
-from repro.analysis.digest import Digest, Failure, Item, read_digest
-from repro.analysis.identity import may_be_same_stack, same_stack
-from repro.analysis.rates import Exposure
+from repro.analysis.rates import Exposure, exposure
+from repro.analysis.verdict import STATUSES, conclude, problems, status, why_nothing_ran
+from repro.analysis.worth import Worth, may_be_same_stack, same_stack, worth
 from repro.cases.case import without_settings
-from repro.records import Excuse, Stack
+from repro.outcomes.vocabulary import Signature, Tier
+from repro.records.journal import Attempt, Excuse, Opened, Stack
 from repro.store.finding import NO_RUN, Found, find
 from repro.store.reader import JOURNAL
+from repro.store.run import Run, load_run
 
 # Beside a run that is named by itself there may be anything, even a whole home folder.
 _DEPTH_BESIDE = 2
+
+
+class Plan(msgspec.Struct, frozen=True, gc=False):
+    """A planned case."""
+
+    id: str
+    work: str
+    install: str  # cases that share this load the same libraries
+    tier: Tier
+    framework: str | None
+    expects: bool
+
+
+class Failure(msgspec.Struct, frozen=True, gc=False):
+    signature: Signature
+    known_as: tuple[Signature, ...]  # by which a later excuse covers it too
+    exposure: Exposure
+    unended: bool
+
+
+class Item(msgspec.Struct, frozen=True, gc=False):
+    """An attempt, with its worth."""
+
+    id: str
+    key: str
+    plan: Plan
+    stack: Stack
+    worth: Worth
+    seconds: float  # that its steps took
+    excuse: Excuse | None
+    failure: Failure | None
+
+
+class Digest(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    folders: list[str]
+    header: Opened
+    is_whole: bool  # it planned all of its matrix, at least for the frameworks in its header
+    is_running: bool
+    retired_a_gpu: bool
+    problems: list[str]  # why it does not show all that it planned
+    unreadable: list[str]
+    headline: str
+    machines: set[str]
+    cards: dict[str, list[str]]  # the models in each machine, where that was recorded
+    statuses: dict[str, str]  # the worst of each model and framework
+    plans: list[Plan]
+    items: list[Item]
+
+    @property
+    def started(self) -> float:
+        return self.header.started
+
+    @property
+    def drivers(self) -> str:
+        return ", ".join(sorted({item.stack.driver or "" for item in self.items} - {""}))
+
+
+def digest_of(run: Run) -> Digest:
+    rows = defaultdict(list)
+    for attempts in run.by_key().values():
+        case = run.cases[attempts[0].case]
+        rows[f"{case.name} {case.framework or ''}".strip()].append(status(attempts))
+    code, headline = conclude(run, chain(*rows.values()))
+    nothing_ran = [f"nothing ran: {why_nothing_ran(run)}"] if code == 5 else []
+    plans = {
+        id: Plan(id, case.work, case.install, case.tier, case.framework, bool(case.expect))
+        for id, case in run.cases.items()
+    }
+    stacks = {attempt.stack: attempt.stack for attempt in run.attempts}  # one object for equal ones
+    return Digest(
+        name=run.name,
+        folders=list(map(str, run.folders)),
+        header=run.header,
+        is_whole=not (run.missing_shards or run.unselected)
+        and bool(run.header.frameworks or not run.header.left_out),
+        is_running=run.is_running,
+        retired_a_gpu=run.retired_a_gpu,
+        problems=problems(run) or nothing_ran,
+        unreadable=run.unreadable + run.gaps,
+        headline=headline,
+        machines=run.machines,
+        cards={a.stack.host or "": a.cards for a in run.attempts if a.cards},
+        statuses={row: min(set(statuses), key=STATUSES.index) for row, statuses in rows.items()},
+        plans=list(plans.values()),
+        items=[_item(a, run, plans[a.case], stacks[a.stack]) for a in run.attempts],
+    )
+
+
+def _item(attempt: Attempt, run: Run, plan: Plan, stack: Stack) -> Item:
+    failure = None
+    if attempt.failed:
+        known_as = () if attempt.has_second_fault else tuple(attempt.signatures)
+        unended = attempt.id in run.unended
+        failure = Failure(attempt.signature, known_as, exposure([attempt]), unended)
+    # Without start-up and the check where that is known: a longer attempt has no more of those.
+    seconds = (attempt.step_seconds or 0) * attempt.steps or attempt.seconds
+    value = worth(attempt, run.cases[attempt.case])
+    return Item(attempt.id, attempt.key, plan, stack, value, seconds, attempt.excuse, failure)
 
 
 class Fault(msgspec.Struct, frozen=True):
@@ -65,8 +167,8 @@ class Evidence:
         self.places = {path: find(path) for path in given}
         beside = find(*{self.around(path) for path in given} - set(given), depth=_DEPTH_BESIDE)
         found = find(*given, *history, *beside.headers)
-        self.runs = list(map(read_digest, found.runs))
-        copies = [read_digest([copy]) for copy in found.copies]
+        self.runs = [digest_of(load_run(folders)) for folders in found.runs]
+        copies = [digest_of(load_run([copy])) for copy in found.copies]
         # Whatever cannot be read may have held a failure.
         self.doubts = list((beside.unreadable | found.unreadable).values())
         self.doubts += [why for run in self.runs for why in run.unreadable]
@@ -111,21 +213,15 @@ class Evidence:
         }
 
 
-def _summed(runs: Sequence[Digest]) -> dict[str, dict[int, Shown]]:
+def _summed(runs: Sequence[Digest]) -> dict[str, dict[Stack, Shown]]:
     """An attempt is its id. Of its copies, the one that says most counts."""
-    chosen: dict[str, tuple[Item, Digest, int]] = {}
-    numbers: dict[Stack, int] = {}
-    for run in runs:
-        own = [numbers.setdefault(stack, len(numbers)) for stack in run.stacks]
-        for item in run.items:
-            if item.id not in chosen or _rank(item) > _rank(chosen[item.id][0]):
-                chosen[item.id] = item, run, own[item.stack]
-    summed: dict[str, dict[int, Shown]] = defaultdict(dict)
-    for item, run, number in chosen.values():
-        if item.worth.kind == "nothing":
-            continue
-        stack, by_stack = run.stacks[item.stack], summed[run.plans[item.plan].work]
-        shown = by_stack.get(number) or by_stack.setdefault(number, Shown(stack))
+    chosen: dict[str, tuple[Item, Digest]] = {}
+    for item, run in ((each, own) for own in runs for each in own.items):
+        if item.id not in chosen or _rank(item) > _rank(chosen[item.id][0]):
+            chosen[item.id] = item, run
+    summed: dict[str, dict[Stack, Shown]] = defaultdict(dict)
+    for item, run in (pair for pair in chosen.values() if pair[0].worth.kind != "nothing"):
+        shown = summed[item.plan.work].setdefault(stack := item.stack, Shown(stack))
         if item.failure:
             fault = Fault(item.failure, item.excuse, item.key, run.name, run.started, stack)
             (shown.faults if item.worth.kind == "fault" else shown.refusals).append(fault)

@@ -8,13 +8,13 @@ from typing import Literal, get_args
 import msgspec
 from msgspec.structs import replace
 
+from repro.analysis import headlines
 from repro.analysis.evidence import Evidence, Fault, Shown, total
-from repro.analysis.identity import may_be_same_stack, stack_differences
 from repro.analysis.question import Asked, Subject, pose
-from repro.analysis.rates import CONFIDENCE, shown_bound, steps_needed
-from repro.analysis.worth import NO_STEPS
-from repro.records import Stack
-from repro.wording import counted, duration, listed
+from repro.analysis.rates import shown_bound, steps_needed
+from repro.analysis.worth import NO_STEPS, may_be_same_stack, stack_differences
+from repro.common.wording import counted, duration, listed
+from repro.records.journal import Stack
 
 Decision = Literal["no-go", "not enough evidence", "go"]
 EXIT_CODES: dict[Decision, int] = {"no-go": 1, "not enough evidence": 5, "go": 0}
@@ -233,22 +233,15 @@ def _headline(
     seconds: float | None,
 ) -> str:
     tiers = {each.plan.tier for subject in subjects for each in subject.asked}
-    scope = " No GPU was tested." if tiers == {"cpu"} else ""
-    claim = f"fewer than 1 failure in {demands.bound or 0:,} steps, at {CONFIDENCE:.0%}"
+    scope = headlines.NO_GPU if tiers == {"cpu"} else ""
     if not objections:
-        runs = {run.name: run.started for subject in subjects for run in subject.runs}
-        ages = [f"{name} ({duration(max(0, demands.now - at))} ago)" for name, at in runs.items()]
-        said = f"every case has shown {claim}" if demands.bound else "no case fails on this stack"
-        return f"GO: {said}.{scope} Latest run{'s' * (len(runs) > 1)}: {listed(ages)}."
-    first = objections[0]
-    if first.missing_steps:
-        time = f", about {duration(seconds)}," if seconds else ""
-        return f"NOT ENOUGH EVIDENCE: {counted(missing, 'more step')}{time} for {claim}.{scope}"
+        ages = {run.name: demands.now - run.started for each in subjects for run in each.runs}
+        return headlines.of_go(demands.bound, ages, scope)
+    if (first := objections[0]).missing_steps:
+        return headlines.of_missing_steps(demands.bound, missing, seconds, scope)
     alike = {(o.case or o.reason, o.stack) for o in objections if o.decision == first.decision}
     about = " on ".join(filter(None, [first.case, first.box if len(subjects) != 1 else ""]))
-    more = f", and {len(alike) - 1:,} more" if len(alike) > 1 else ""
-    said = f"{about}: {first.reason}" if about else first.reason
-    return f"{first.decision.upper()}: {said.rstrip('.')}{more}.{scope}"
+    return headlines.of_objection(first.decision, about, first.reason, len(alike) - 1, scope)
 
 
 def _caveats(subjects: Sequence[Subject], evidence: Evidence) -> Iterator[str]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from repro.cases.axes import AXES
 from repro.cases.case import Case
+from repro.common.wording import counted
 from repro.store.run import Run
-from repro.wording import counted
 
 Traits = dict[str, Any]
 

@@ -7,9 +7,8 @@ from pathlib import PurePath
 
 from msgspec.structs import replace
 
-from repro.analysis.digest import Digest, Item, Plan
-from repro.analysis.evidence import Evidence
-from repro.records import WATCH, Stack
+from repro.analysis.evidence import Digest, Evidence, Item, Plan
+from repro.records.journal import WATCH, Stack
 
 _CLOCKS_DIFFER = 600.0  # seconds by which sound ones may
 
@@ -124,10 +123,10 @@ def _latest_plan(runs: Sequence[Digest]) -> Iterator[tuple[Plan, list[Item]]]:
     for run in reversed(runs):
         items = defaultdict(list)
         for item in run.items:
-            items[item.plan].append(item)
-        for number, plan in enumerate(run.plans):
+            items[item.plan.id].append(item)
+        for plan in run.plans:
             if plan.id not in seen and plan.framework not in settled:
-                yield plan, items[number]
+                yield plan, items[plan.id]
         seen |= {plan.id for plan in run.plans}
         if run.is_whole and not run.header.frameworks:
             return
@@ -141,16 +140,11 @@ def _present_stacks(machine: str, runs: Sequence[Digest]) -> dict[str, list[Stac
     driver, system = None, None
     cards: list[str] = []
     for run in runs:
-        pairs = {
-            (item.plan, item.stack)
-            for item in run.items
-            if item.worth.kind != "nothing" or item.excuse == "enough"
-        }
         own: dict[str, set[Stack]] = defaultdict(set)
-        for plan, number in sorted(pairs):
-            if (stack := run.stacks[number]).host == machine or machine not in run.machines:
-                own[run.plans[plan].install].add(stack)
-                used[run.plans[plan].install].add(stack.gpu)
+        for item in (i for i in run.items if i.worth.kind != "nothing" or i.excuse == "enough"):
+            if (stack := item.stack).host == machine or machine not in run.machines:
+                own[item.plan.install].add(stack)
+                used[item.plan.install].add(stack.gpu)
                 driver, system = stack.driver or driver, stack.os or system
         latest |= own
         cards = run.cards.get(machine, cards)

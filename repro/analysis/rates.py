@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from repro.records import Attempt
-from repro.wording import counted
+from repro.common.wording import counted
+from repro.records.journal import Attempt
 
 CONFIDENCE = 0.95
 MAX_BOUND = 10**8

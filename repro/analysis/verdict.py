@@ -4,10 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from repro.kinds import kind_of
-from repro.records import Attempt
+from repro.analysis import headlines
+from repro.cases.case import Case, Command
+from repro.common.wording import counted, listed
+from repro.records.journal import Attempt
 from repro.store.run import Run
-from repro.wording import counted, listed
+from repro.watch import calls
 
 STATUSES = ["failed", "not run", "failed as expected", "passed", "left out"]  # worst first
 
@@ -40,25 +42,21 @@ def verdict(run: Run) -> Verdict:
 
 def conclude(run: Run, statuses: Iterable[str]) -> tuple[int, str]:
     """The exit code and the headline, from each case's status."""
-    counts = Counter(statuses)
-    tally = ", ".join(f"{counts[word]:,} {word}" for word in STATUSES if counts[word])
+    counts = dict.fromkeys(STATUSES, 0) | Counter(statuses)
     leased = [
         attempt
         for attempt in run.attempts
         if (attempt.ran or attempt.excuse == "enough") and run.cases[attempt.case].tier == "gpu"
     ]
     on_gpu = any(not a.watched or any(call.device == "gpu" for call in a.calls) for a in leased)
-    unseen = " No recurrent call was seen on the GPU." if leased else " No GPU was tested."
-    scope = "" if on_gpu else unseen
+    scope = "" if on_gpu else headlines.NO_CALL if leased else headlines.NO_GPU
+    code = int(bool(counts["failed"] or counts["not run"] or run.problems or run.unreadable))
+    had_enough = any(attempt.excuse == "enough" for attempt in run.attempts)
     if run.is_running and not (counts["failed"] or run.retired_a_gpu):
-        return 5, f"It is still running: {tally or 'no case has started'}.{scope}"
-    if counts["failed"] or counts["not run"] or run.problems or run.unreadable:
-        return 1, f"FAILED: {tally or 'no case ran'}.{scope}"
-    if counts["passed"] or counts["failed as expected"]:
-        return 0, f"PASSED{' on the GPU' if on_gpu else ''}: {tally}.{scope}"
-    if any(attempt.excuse == "enough" for attempt in run.attempts):
-        return 0, f"PASSED before: earlier runs on this stack have the steps.{scope}"
-    return 5, f"NOTHING RAN: {why_nothing_ran(run)}. Check --matrix, -m, -k and `repro doctor`."
+        code = 5
+    elif not (code or counts["passed"] or counts["failed as expected"] or had_enough):
+        return 5, headlines.of_nothing(why_nothing_ran(run))
+    return code, headlines.of_run(code, counts, scope, run.is_running)
 
 
 def why_nothing_ran(run: Run) -> str | None:
@@ -72,6 +70,20 @@ def problems(run: Run) -> list[str]:
             by_reason[attempt.reason].append(attempt.key)
     unrun = [f"not run ({reason}): {listed(keys)}" for reason, keys in by_reason.items()]
     return [*dict.fromkeys(run.problems), *run.unreadable, *unrun]
+
+
+def _doubt(passed: Attempt, case: Case) -> str | None:
+    """What this pass does not cover."""
+    if isinstance(job := case.job, Command):
+        silent = job.progress is not None and not passed.steps
+        unseen = calls.doubt_about(passed, case.tier) if job.watch else None
+        return unseen or ("passed, but the progress pattern counted no step" if silent else None)
+    if not job.check:
+        return "ANSWERS WERE NOT CHECKED (--no-check, or check = false)"
+    was_polled = passed.gpu and passed.samples and passed.samples[-1].seconds > 2
+    if was_polled and not any(sample.card_bytes for sample in passed.samples):
+        return "NVML gave no memory for our processes, so a leak inside cuDNN would not show"
+    return None
 
 
 def _caveats(run: Run) -> list[str]:
@@ -103,8 +115,7 @@ def _caveats(run: Run) -> list[str]:
         caveats.append(f"cut short by the time budget: {listed(cut)}")
     doubted = defaultdict(list)
     for attempt in run.attempts:
-        kind = kind_of(run.cases[attempt.case])
-        if attempt.outcome == "passed" and (doubt := kind.doubt_about(attempt)):
+        if attempt.outcome == "passed" and (doubt := _doubt(attempt, run.cases[attempt.case])):
             doubted[doubt].append(attempt.key)
         for name in attempt.not_loaded if attempt.outcome == "passed" else []:
             doubted[f"{name} WAS NOT SEEN TO LOAD, so its release was not tested"].append(

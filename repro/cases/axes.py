@@ -1,172 +1,178 @@
 """The axes of a model case: the one table from which matrices, ids, searches and reports work."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
-from msgspec.structs import replace
 
-from repro.cases import reshape
-from repro.cases.case import Feed, Mask, Precision, Training
-from repro.cases.model import Activation, Cell, Count, Depth, Model, Rate
-from repro.vocabulary import Framework
+from repro.worker.job import OUTPUT_ACTIVATIONS, Cell, Feed, Framework, Job, Mask, Model, Precision
+
+Count = Annotated[int, Meta(ge=1, le=10**12)]
+Fields = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Axis:
     key: str
     type: Any  # of its value in a matrix
-    read: Callable[[Training], Any]
-    write: Callable[[Training, Any], Training]
-    label: Callable[[Training], str | None]  # its part of an id
+    # Its part of an id: a format for its value, a word for each value, or a function of the job.
+    label: str | dict[Any, str] | Callable[[Job], str]
+    noun: str | None = None  # for what failing cases have in common
     # When an id shows it: always, if the matrix gives it, or only if that changed the model.
     shown: Literal["always", "given", "changed"] = "always"
-    noun: str | None = None  # for what failing cases have in common
-    of_model: bool = False  # it is written into the model, not beside it
+    # Unless it is a field of the job or of the model: its value, and the fields that make it so.
+    get: Callable[[Model], Any] | None = None
+    set: Callable[[Model, Any], Fields] | None = None
+
+    @property
+    def of_model(self) -> bool:
+        return self.key not in Job.__annotations__
+
+    def read(self, job: Job) -> Any:
+        if self.get:
+            return self.get(job.model)
+        return getattr(job.model if self.of_model else job, self.key)
+
+    def write(self, job: Job, value: Any) -> Job:
+        fields = self.set(job.model, value) if self.set else {self.key: value}
+        return job.with_model(**fields) if self.of_model else replace(job, **fields)
+
+    def part_of_id(self, job: Job) -> str | None:
+        if callable(self.label):
+            return self.label(job)
+        value = self.read(job)
+        if isinstance(self.label, dict):
+            return self.label.get(value)
+        is_set = value not in (None, 0, "none") or self.shown == "changed"
+        return self.label.format(value) if is_set else None
 
 
-def _of_job(key: str, type: Any, label: Callable[[Any], str | None], **more: Any) -> Axis:
-    def read(job: Training) -> Any:
-        return getattr(job, key)
+def _of_layers(key: str, field: str, type: Any, label: Any, noun: str | None = None) -> Axis:
+    """A field that changes in every recurrent layer alike."""
 
-    def write(job: Training, value: Any) -> Training:
-        return replace(job, **{key: value})
+    def set(model: Model, value: Any) -> Fields:
+        layers = (replace(x, **{field: value}) if x.is_recurrent else x for x in model.layers)
+        return {"layers": tuple(layers)}
 
-    return Axis(key, type, read, write, lambda job: label(read(job)), **more)
-
-
-def _of_model(
-    key: str,
-    type: Any,
-    label: Callable[[Model], str | None],
-    read: Callable[[Model], Any] | None = None,
-    write: Callable[[Model, Any], Model] | None = None,
-    **more: Any,
-) -> Axis:
-    """`read` and `write` default to the model's field of that name."""
-    reads = read or (lambda model: getattr(model, key))
-    writes = write or (lambda model, value: replace(model, **{key: value}))
-    return Axis(
-        key,
-        type,
-        read=lambda job: reads(job.model),
-        write=lambda job, value: replace(job, model=writes(job.model, value)),
-        label=lambda job: label(job.model),
-        of_model=True,
-        **more,
-    )
+    return Axis(key, type, label, noun, "given", lambda m: getattr(m.recurrent[0], field), set)
 
 
+def _units(model: Model, units: int | Sequence[int]) -> Fields:
+    """One number for all recurrent layers, or one for each."""
+    each = iter([units] * len(model.recurrent) if isinstance(units, int) else units)
+    layers = (replace(x, units=next(each)) if x.is_recurrent else x for x in model.layers)
+    return {"layers": tuple(layers)}
+
+
+def _units_label(job: Job) -> str:
+    units = [str(layer.units) for layer in job.model.recurrent]
+    return "u" + (units[0] if len(set(units)) == 1 else ".".join(units))
+
+
+def _embedding_size(model: Model, size: int) -> Fields:
+    if model.features:
+        raise ValueError("the model has no embedding")
+    return {"layers": (replace(model.layers[0], size=size), *model.layers[1:])}
+
+
+def _logits(model: Model, logits: bool) -> Fields:
+    if model.loss not in OUTPUT_ACTIVATIONS:
+        raise ValueError(f"the model's loss is {model.loss}, not a cross-entropy")
+    activation = "linear" if logits else OUTPUT_ACTIVATIONS[model.loss]
+    return {"layers": (*model.layers[:-1], replace(model.layers[-1], activation=activation))}
+
+
+def _length(model: Model, length: int) -> Fields:
+    """A schedule of lengths keeps its proportions."""
+    lengths = tuple(max(1, each * length // model.seq_length) for each in model.lengths)
+    return {"seq_length": length, "lengths": lengths}
+
+
+def _shortest(model: Model, shortest: int) -> Fields:
+    """A cycle of up to 16 lengths, from `seq_length` down to this, long and short in turn."""
+    if (span := model.seq_length - shortest) < 0:
+        raise ValueError(f"longer than seq_length, {model.seq_length}")
+    lengths = [model.seq_length - span * (step * 7 % 16) // 15 for step in range(16)]
+    return {"lengths": tuple(dict.fromkeys(lengths))}
+
+
+def _depth(model: Model, depth: int) -> Fields:
+    """Repeat or drop the leading recurrent layers, each with the dropout that follows it."""
+    layers = list(model.layers)
+    starts = [index for index, layer in enumerate(layers) if layer.is_recurrent]
+    first, head = model.recurrent[0], starts[0]
+    if model.depth > len(starts):
+        if len(starts) > 1:
+            raise ValueError("ambiguous for a model with a fused stack among other layers")
+        layers[head] = replace(first, num_layers=depth, dropout=first.dropout * (depth > 1))
+    elif depth <= len(starts):
+        del layers[head : starts[-depth]]
+    else:
+        block = [first, *(x for x in layers[head + 1 : head + 2] if x.type == "dropout")]
+        layers[head:head] = block * (depth - len(starts))
+    return {"layers": tuple(layers)}
+
+
+def _dropout(model: Model, rate: Any) -> Fields:
+    """Wherever it has dropout."""
+    if rate and not model.dropout:
+        raise ValueError("the model has no dropout to change")
+    return {"layers": tuple(replace(x, **dict.fromkeys(x.rates, rate)) for x in model.layers)}
+
+
+_Depth, _Rate = Annotated[int, Meta(ge=1, le=100)], Annotated[float, Meta(ge=0, lt=1)]
+_Gib, _Share = Annotated[float, Meta(gt=0, le=1e6)], Annotated[float, Meta(gt=0, le=1)]
+_LOGITS = {True: "logits", False: "probabilities"}
 # In the order of an id's parts, which stored results depend on.
 _TABLE = [
-    _of_job("framework", Framework, str, noun="framework"),
-    _of_model(
-        "cell",
-        Cell,
-        label=lambda model: model.recurrent[0].cell,
-        read=lambda model: model.recurrent[0].cell,
-        write=reshape.with_recurrent,
-        shown="given",
-        noun="cell",
-    ),
-    _of_model(
-        "activation",
-        Activation,
-        label=lambda model: model.recurrent[0].activation,
-        read=lambda model: model.recurrent[0].activation,
-        write=lambda model, value: reshape.with_recurrent(model, activation=value),
-        shown="given",
-    ),
-    _of_model(
-        "depth",
-        Depth,
-        label=lambda model: f"d{model.depth}",
-        write=reshape.with_depth,
-        shown="changed",
-        noun="depth",
-    ),
-    _of_model(
+    Axis("framework", Framework, "{}", "framework"),
+    _of_layers("cell", "type", Cell, "{}", "cell"),
+    _of_layers("activation", "activation", Literal["tanh", "relu"], "{}"),
+    Axis("depth", _Depth, "d{}", "depth", "changed", set=_depth),
+    Axis(
         "embedding_size",
         Count,
-        label=lambda model: f"e{model.input_size}",
-        read=lambda model: model.input_size,
-        write=reshape.with_embedding_size,
-        shown="changed",
-        noun="input size",
+        "e{}",
+        "input size",
+        "changed",
+        lambda m: m.input_size,
+        _embedding_size,
     ),
-    _of_model("batch_size", Count, lambda model: f"b{model.batch_size}", noun="batch"),
-    _of_model(
+    Axis("batch_size", Count, "b{}", "batch"),
+    Axis(
         "units",
         Count,
-        label=lambda model: f"u{model.units_label}",
-        read=lambda model: max(layer.units for layer in model.recurrent),
-        write=reshape.with_units,
-        noun="units",
+        _units_label,
+        "units",
+        get=lambda m: max(x.units for x in m.recurrent),
+        set=_units,
     ),
-    _of_model(
-        "seq_length",
-        Count,
-        label=lambda model: f"t{model.seq_length}",
-        write=reshape.with_length,
-        noun="length",
-    ),
-    _of_model(
+    Axis("seq_length", Count, "t{}", "length", set=_length),
+    Axis(
         "shortest_length",
         Count,
-        label=lambda model: f"from{min(model.lengths or [model.seq_length])}",
-        read=lambda model: min(model.lengths or [model.seq_length]),
-        write=reshape.with_shortest,
-        shown="given",
+        "from{}",
+        None,
+        "given",
+        lambda m: min([m.seq_length, *m.lengths]),
+        _shortest,
     ),
-    _of_model("steps", Count, lambda model: f"s{model.steps}"),
-    _of_model(
-        "logits",
-        bool,
-        label=lambda model: "logits" if model.has_logits else "probabilities",
-        read=lambda model: model.has_logits,
-        write=reshape.with_logits,
-        shown="given",
-    ),
-    _of_model(
-        "dropout",
-        Rate,
-        label=lambda model: f"dropout{reshape.dropout_of(model):g}",
-        read=reshape.dropout_of,
-        write=reshape.with_dropout,
-        shown="changed",
-    ),
-    _of_model(
-        "bias",
-        bool,
-        label=lambda model: None if model.recurrent[0].bias else "nobias",
-        read=lambda model: model.recurrent[0].bias,
-        write=lambda model, value: reshape.with_recurrent(model, bias=value),
-        shown="given",
-    ),
-    _of_job("cudnn", bool, lambda on: None if on else "nocudnn", shown="given", noun="cuDNN"),
-    _of_job("precision", Precision, str, shown="given", noun="precision"),
-    _of_job("autocast", bool, {True: "autocast", False: "cast"}.get, noun="autocast"),
-    _of_job("mask", Mask, lambda mask: None if mask == "none" else f"mask.{mask}", noun="mask"),
-    _of_job("inference", bool, lambda on: "inference" if on else None, noun="inference"),
-    _of_job("feed", Feed, lambda feed: feed, noun="feed"),
-    _of_job("deterministic", bool, lambda on: "deterministic" if on else None, noun="determinism"),
-    _of_job("read_loss", bool, lambda on: None if on else "noread", noun="loss reading"),
-    _of_job(
-        "memory_limit_gib",
-        Annotated[float, Meta(gt=0, le=1e6)],
-        lambda gib: f"limit{gib:g}gib" if gib else None,
-        noun="memory limit",
-    ),
-    _of_job(
-        "memory_fraction",
-        Annotated[float, Meta(gt=0, le=1)],
-        lambda share: f"fraction{share:g}" if share else None,
-        noun="memory fraction",
-    ),
-    _of_job("memory_growth", bool, lambda on: "growth" if on else None, noun="memory growth"),
-    _of_job(
-        "seed", Annotated[int, Meta(ge=0, lt=2**31)], lambda seed: f"seed{seed}" if seed else None
-    ),
+    Axis("steps", Count, "s{}"),
+    Axis("logits", bool, _LOGITS, None, "given", lambda m: m.has_logits, _logits),
+    Axis("dropout", _Rate, "dropout{:g}", None, "changed", set=_dropout),
+    _of_layers("bias", "bias", bool, {False: "nobias"}),
+    Axis("cudnn", bool, {False: "nocudnn"}, "cuDNN", "given"),
+    Axis("precision", Precision, "{}", "precision", "given"),
+    Axis("autocast", bool, {True: "autocast", False: "cast"}, "autocast"),
+    Axis("mask", Mask, "mask.{}", "mask"),
+    Axis("inference", bool, "inference", "inference"),
+    Axis("feed", Feed, "{}", "feed"),
+    Axis("deterministic", bool, "deterministic", "determinism"),
+    Axis("read_loss", bool, {False: "noread"}, "loss reading"),
+    Axis("memory_limit_gib", _Gib, "limit{:g}gib", "memory limit"),
+    Axis("memory_fraction", _Share, "fraction{:g}", "memory fraction"),
+    Axis("memory_growth", bool, "growth", "memory growth"),
+    Axis("seed", Annotated[int, Meta(ge=0, lt=2**31)], "seed{}"),
 ]
 AXES = {axis.key: axis for axis in _TABLE}

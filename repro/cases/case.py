@@ -1,59 +1,21 @@
 """A case: one model or command with every axis fixed. Journals store these."""
 
+import dataclasses
 import hashlib
+import os
+import shutil
 from functools import cached_property
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from repro.cases.model import Model
 from repro.cases.variables import decides_what_loads, hidden, only_look_secret
-from repro.vocabulary import Framework, Signature, Tier
-
-Precision = Literal["float32", "tf32", "float16", "bfloat16"]
-Feed = Literal["arrays", "dataset"]
-Mask = Literal["none", "right", "left", "empty-row"]
+from repro.outcomes.vocabulary import Framework, Signature, Tier
+from repro.worker.job import Job, changed
 
 
-class Training(msgspec.Struct, frozen=True, kw_only=True, tag="training"):
-    framework: Framework
-    model: Model
-    seed: int = 0
-    cudnn: bool = True
-    precision: Precision = "float32"
-    mask: Mask = "none"
-    read_loss: bool = True
-    memory_limit_gib: float | None = None
-    memory_fraction: float | None = None
-    memory_growth: bool = False
-    check: bool = True
-    check_repeats: int = 2
-    inference: bool = False
-    deterministic: bool = False
-    feed: Feed | None = None  # None is the framework's usual way
-    autocast: bool | None = None
-
-    @property
-    def limits_memory(self) -> bool:
-        return bool(self.memory_limit_gib or self.memory_fraction)
-
-    @property
-    def steps(self) -> int:
-        return self.model.steps
-
-    @property
-    def bare(self) -> Self:
-        """Without what makes no difference to the training."""
-        return replace(self, check=True, model=replace(self.model, source=""))
-
-    @property
-    def work(self) -> Self:
-        """Nor with how much of it there is."""
-        return replace(self.bare, check_repeats=2, model=replace(self.bare.model, steps=1))
-
-
-class Command(msgspec.Struct, frozen=True, kw_only=True, tag="command"):
+class Command(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="command"):
     arguments: tuple[str, ...]
     folder: str
     progress: str | None = None
@@ -61,13 +23,12 @@ class Command(msgspec.Struct, frozen=True, kw_only=True, tag="command"):
     watch: bool = False
     gpus: Literal["one", "all"] = "one"
 
-    @property
-    def bare(self) -> Self:
-        return replace(self, folder="")
 
-    @property
-    def work(self) -> tuple[str, ...]:
-        return self.arguments
+# msgspec has no union of a dataclass and a struct, so Case converts its job itself.
+if TYPE_CHECKING:
+    AnyJob = Job | Command
+else:
+    AnyJob = Any
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
@@ -83,7 +44,7 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
     id: str
     name: str
     tier: Tier
-    job: Training | Command
+    job: AnyJob
     limits: Limits
     env: dict[str, str] = {}
     pins: tuple[str, ...] = ()  # the matrix key `with`
@@ -93,10 +54,28 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
     given: tuple[str, ...] = ()  # the axes that were set, which its id may show
     settings: str = ""  # once `env` is hidden: a short digest of those that only look secret
 
+    def __post_init__(self) -> None:
+        job: Any = self.job
+        if isinstance(job, dict) and job.get("type") == "training":
+            job = msgspec.convert(job | {"tier": self.tier}, Job)
+        elif not isinstance(job, Job | Command):
+            job = msgspec.convert(job, Command)
+        msgspec.structs.force_setattr(self, "job", job)
+
     @property
-    def training(self) -> Training | None:
+    def training(self) -> Job | None:
         """The job, unless it is a command."""
-        return self.job if isinstance(self.job, Training) else None
+        return self.job if isinstance(self.job, Job) else None
+
+    @property
+    def program(self) -> str | None:
+        """The path of what a command starts."""
+        if isinstance(self.job, Job):
+            return None
+        name = self.job.arguments[0]
+        if os.path.dirname(name):  # as written, since the matrix's folder may move
+            return name
+        return shutil.which(name, path=self.env.get("PATH")) or name
 
     @property
     def framework(self) -> Framework | None:
@@ -129,12 +108,21 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
         return digest(found)[:4] if found else self.settings
 
     def without_check(self) -> "Case":
-        return replace(self, job=replace(self.training, check=False)) if self.training else self
+        job = self.training
+        return replace(self, job=dataclasses.replace(job, check=False)) if job else self
+
+    def _identity(self, *ignored: str) -> object:
+        """Fields at their defaults are no part, so that a new option changes no stored case."""
+        fields: dict[str, Any] = changed(self.training) or msgspec.to_builtins(self.job)
+        for key in ("tier", "folder", "check", "source", *ignored):
+            fields.pop(key, None)
+            fields.get("model", {}).pop(key, None)
+        return [fields, hidden(self.env), *self.pins]
 
     @cached_property
     def fingerprint(self) -> str:
         """Equal for cases that have the very same job, wherever the matrix file lies."""
-        return digest([self.job.bare, hidden(self.env), *self.pins])
+        return digest(self._identity())
 
     def has_job_of(self, other: "Case") -> bool:
         return (self.tier, self.fingerprint) == (other.tier, other.fingerprint)
@@ -142,7 +130,8 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
     @cached_property
     def work(self) -> str:
         """What the gate takes a case to be. Its name, limits, steps and pattern are no part."""
-        plain = digest([self.tier, self.job.work, hidden(self.env), *self.pins])
+        ignored = "steps", "check_repeats", "progress", "watch", "gpus"
+        plain = digest([self.tier, self._identity(*ignored)])
         return f"{plain}+{self._settings}" if self._settings else plain
 
     @cached_property
@@ -150,7 +139,7 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
         """Equal for cases that load the same libraries."""
         job, env = self.job, hidden(self.env)
         # Only running a watched program shows what it loads.
-        words = None if isinstance(job, Training) else job.arguments[: None if job.watch else 1]
+        words = None if isinstance(job, Job) else job.arguments[: None if job.watch else 1]
         loading = {name: value for name, value in env.items() if decides_what_loads(name)}
         return digest([self.tier, self.framework, words, loading, *self.pins])
 

@@ -10,17 +10,33 @@ from pathlib import Path
 from typing import Any, get_args
 
 from repro.cases.case import Case
-from repro.cases.model import Model
-from repro.cases.own_tests import Collect, cases_of_tests
-from repro.cases.resolve import command_case, model_case
-from repro.cases.settings import NOT_AXES, CommandSettings, MatrixFile, ModelEntry, TestsSettings
-from repro.cases.validation import convert, lowercased
+from repro.cases.resolve import (
+    NOT_AXES,
+    Collect,
+    CommandSettings,
+    MatrixFile,
+    ModelEntry,
+    TestsSettings,
+    cases_of_tests,
+    command_case,
+    model_case,
+)
+from repro.cases.validation import convert, lowercased, model_from
 from repro.cases.vary import told_apart
-from repro.causes import causes
-from repro.endings import known_endings, spelled_out
-from repro.errors import InputError, read_text, refuse_newer, suggest
-from repro.shipped import MATRICES
-from repro.vocabulary import DEFAULT_FRAMEWORKS, FRAMEWORKS, TIERS, Cause, Framework, Outcome, Tier
+from repro.common.errors import InputError, read_text, refuse_newer, suggest
+from repro.common.paths import MATRICES
+from repro.outcomes.endings import known_endings, spelled_out
+from repro.outcomes.vocabulary import (
+    DEFAULT_FRAMEWORKS,
+    FRAMEWORKS,
+    TIERS,
+    Cause,
+    Framework,
+    Outcome,
+    Tier,
+    causes,
+)
+from repro.worker.job import Model
 
 MAX_CASES = 100_000
 Keys = dict[str, Any]
@@ -49,7 +65,7 @@ def load_matrix(
         if isinstance(version := table.get("version"), int):
             refuse_newer("version", version, 1)
         matrix = convert(table, MatrixFile)
-        own = {key: convert(each, Model, f"models.{key}") for key, each in matrix.models.items()}
+        own = {key: model_from(each, f"models.{key}") for key, each in matrix.models.items()}
         if clash := own.keys() & shipped_models().keys():
             raise InputError(f"models.{min(clash)}: a shipped model has this name; choose another")
         usual = list(dict.fromkeys([*DEFAULT_FRAMEWORKS, *also]))
@@ -77,7 +93,7 @@ def pick(cases: Sequence[Case], case_id: str) -> Case:
 @cache
 def shipped_models() -> dict[str, Model]:
     paths = sorted(MATRICES.glob("models/*.toml"))
-    return {path.stem: convert(_read(path), Model, path.name) for path in paths}
+    return {path.stem: model_from(_read(path), path.name) for path in paths}
 
 
 def _read(path: Path) -> Any:

@@ -1,13 +1,13 @@
 """Estimate the GPU memory that a job needs. docs/figures.md has the origin of the factors."""
 
+import math
 from typing import NamedTuple
 
-from repro.cases.case import Training
-from repro.cases.model import Dense, Model, Recurrent
-from repro.vocabulary import Framework
-from repro.wording import GIB, MIB
+from repro.cases.case import Case
+from repro.common.wording import GIB, MIB
+from repro.outcomes.vocabulary import Framework
 from repro.worker.frameworks import TRAITS
-from repro.worker.protocol import GATES
+from repro.worker.job import Model
 
 # cuDNN's reserve space for one layer and direction, in units of that layer's output.
 _RESERVE = {"lstm": 5, "gru": 6, "rnn": 1}
@@ -37,19 +37,8 @@ class Estimate(NamedTuple):
 
 def parameter_count(model: Model) -> int:
     """As Keras counts them."""
-    count = model.embedding.vocabulary * model.input_size if model.embedding else 0
-    for layer, width in model.with_inputs():
-        if isinstance(layer, Recurrent):
-            biases = layer.bias * (2 if layer.cell == "gru" else 1)
-            fed_back = layer.projection or layer.units
-            for inputs in [width] + [layer.width] * (layer.num_layers - 1):
-                per_unit = GATES[layer.cell] * (inputs + fed_back + biases) + (
-                    layer.projection or 0
-                )
-                count += layer.directions * layer.units * per_unit
-        elif isinstance(layer, Dense):
-            count += (width + 1) * layer.units
-    return count
+    groups = [group for layer, width in model.with_inputs() for group in layer.weight_shapes(width)]
+    return sum(math.prod(shape) for group in groups for shape in group.values())
 
 
 def estimate(
@@ -63,18 +52,16 @@ def estimate(
     column = model.seq_length * model.batch_size * (2 if precision.endswith("16") else 4)
     sequences = column * model.input_size  # all that have a value for each time step
     reserve = workspace = copies = 0
-    layers_to_come = len(model.recurrent)
-    for layer, width in model.with_inputs():
-        if isinstance(layer, Recurrent):
+    for index, (layer, width) in enumerate(model.with_inputs()):
+        if layer.is_recurrent:
             inputs, output = column * width, column * layer.units
             reserve += (
-                ((_RESERVE[layer.cell] + 1) * layer.num_layers - 1) * layer.directions * output
+                ((_RESERVE[layer.type] + 1) * layer.num_layers - 1) * layer.directions * output
             )
             workspace = max(workspace, traits.workspace[layer.directions - 1] * output + 2 * inputs)
             copies = max(copies, inputs + column * layer.width)
             sequences += column * layer.width
-            layers_to_come -= 1
-        elif isinstance(layer, Dense) and (layers_to_come or model.loss_at_every_step):
+        elif model.gives_sequences(index):
             sequences += column * layer.units
     weights = 4 * parameter_count(model)
     # A second set of weights with their gradients, and a layer's whole input and output.
@@ -87,7 +74,9 @@ def estimate(
     return Estimate(weights, reserve, workspace, activations, (1 + moments) * weights, check)
 
 
-def need(job: Training, card_bytes: int, capability: tuple[int, int] | None) -> Need:
+def need(case: Case, card_bytes: int, capability: tuple[int, int] | None) -> Need:
+    if not (job := case.training):
+        return Need()
     unusable = _held_back(job.framework, card_bytes, capability)
     total = estimate(job.model, job.framework, job.precision, job.inference, job.check).total
     if not job.limits_memory:

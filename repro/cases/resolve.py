@@ -1,28 +1,112 @@
-"""From one value for each key of a matrix entry to a case."""
+"""The keys of a `[[cases]]` entry, and the case that one value for each gives."""
 
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Annotated, Literal, cast
 
 import regex
-from msgspec.structs import replace
+from msgspec import Meta, Struct, defstruct, field
+from msgspec.structs import asdict, replace
 
-from repro.cases.axes import AXES
-from repro.cases.case import Case, Command, Limits, Training
-from repro.cases.model import Model
-from repro.cases.pins import parse_pins
-from repro.cases.settings import CommandSettings, ModelSettings, Settings
-from repro.cases.support import no_cudnn_path
-from repro.cases.vary import USUAL_PRECISION, case_id, vary
-from repro.errors import InputError
-from repro.vocabulary import Framework, Tier
+from repro.cases.axes import AXES, Count
+from repro.cases.case import Case, Command, Limits
+from repro.cases.vary import USUAL_PRECISION, case_id, no_cudnn_path, vary
+from repro.common.errors import InputError
+from repro.common.versions import parse_pins
+from repro.outcomes.vocabulary import Framework, Signature, Tier
+from repro.worker.job import Job, Model
 
+Seconds = Annotated[float, Meta(gt=0, le=1e8)]
+Name = Annotated[str, Meta(min_length=1, max_length=100)]
+Text = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
+Variable = Annotated[str, Meta(pattern=r"\A[^=\x00]+\Z")]
 DEFAULT_STALL = 180.0
+
+
+class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A TOML table in which an unknown key is an error."""
+
+
+class Settings(Table, frozen=True):
+    """What every entry may set."""
+
+    name: Name | None = None
+    source: str = ""
+    steps: Count | None = None
+    env: dict[Variable, Text | int] = {}
+    pins: Text = field(default="", name="with")
+    timeout: Seconds | None = None
+    startup_timeout: Seconds = 300
+    stall_timeout: Seconds | None = None
+    check: bool = True
+    tier: Tier | None = None  # the only one that it runs on
+    expect: Signature | None = None
+
+
+class ProgramSettings(Settings, frozen=True):
+    gpus: Literal["one", "all"] = "one"
+
+
+class CommandSettings(ProgramSettings, frozen=True, kw_only=True):
+    command: Annotated[tuple[Text, ...], Meta(min_length=1)]
+    progress: str | None = None
+    watch: bool = False
+
+
+class TestsSettings(ProgramSettings, frozen=True, kw_only=True):
+    tests: Text
+    python: Text | None = None
+
+
+class ModelSettings(Settings, frozen=True, kw_only=True):
+    """What a model's entry may set besides its axes."""
+
+    model: str
+    validation_steps: Annotated[int, Meta(ge=0)] | None = None
+    check_repeats: Annotated[int, Meta(ge=2, le=10_000)] = 2
+    check_timeout: Seconds = 1800
+
+
+ModelEntry = cast(
+    type[ModelSettings],
+    defstruct(
+        "ModelEntry",
+        [(key, axis.type | None, None) for key, axis in AXES.items()],
+        bases=(ModelSettings,),
+        kw_only=True,
+    ),
+)
+
+
+class MatrixFile(Table, frozen=True):
+    cases: Annotated[list[dict[str, object]], Meta(min_length=1)]
+    models: dict[str, dict[str, object]] = {}
+    title: str = ""
+    version: Literal[1] = 1
+
+
+# Ids do not show these, so a list of them could only give duplicates.
+NOT_AXES = frozenset(
+    [*CommandSettings.__struct_fields__, *ModelSettings.__struct_fields__, "python"]
+) - {
+    "model",
+    "steps",
+    "env",
+    "pins",
+}
+
+
+# From the entry and its folder: the command that runs their pytest, and their tests' ids.
+Collect = Callable[[TestsSettings, Path], tuple[tuple[str, ...], Sequence[str]]]
 
 
 def plain_case(settings: ModelSettings, model: Model, framework: Framework, tier: Tier) -> Case:
     """The model as it is, with every axis at its default."""
     if settings.validation_steps is not None:
-        model = replace(model, validation_steps=settings.validation_steps)
-    job = Training(
+        model = dataclasses.replace(model, validation_steps=settings.validation_steps)
+    job = Job(
+        tier=tier,
         framework=framework,
         model=model,
         precision=USUAL_PRECISION[tier],
@@ -35,7 +119,7 @@ def plain_case(settings: ModelSettings, model: Model, framework: Framework, tier
         stall=settings.stall_timeout or DEFAULT_STALL,
         check=settings.check_timeout,
     )
-    job = replace(job, cudnn=no_cudnn_path(job) is None)
+    job = dataclasses.replace(job, cudnn=no_cudnn_path(job) is None)
     return _case(settings.name or settings.model, tier, job, limits, settings)
 
 
@@ -83,9 +167,7 @@ def _usual_timeout(steps: int) -> float:
     return 3600 + 2 * steps
 
 
-def _case(
-    name: str, tier: Tier, job: Training | Command, limits: Limits, settings: Settings
-) -> Case:
+def _case(name: str, tier: Tier, job: Job | Command, limits: Limits, settings: Settings) -> Case:
     if not name.isprintable():
         raise InputError(f"name: {name!r} holds a control character")
     if "CUDA_VISIBLE_DEVICES" in settings.env:
@@ -105,3 +187,16 @@ def _check_progress(pattern: str) -> None:
         raise InputError(f"progress: not a regular expression: {error}") from None
     if not groups:
         raise InputError(r"progress: needs a group around the step number, as in 'step (\d+)'")
+
+
+def cases_of_tests(
+    entry: TestsSettings, folder: Path, tier: Tier, collect: Collect
+) -> Iterator[Case]:
+    pytest, tests = collect(entry, folder)
+    shared = {key: value for key, value in asdict(entry).items() if key not in ("tests", "python")}
+    shared["name"] = "test"  # ids may be longer than a typed name may
+    for test in tests:
+        settings = CommandSettings(**shared, command=(*pytest, test), watch=True)
+        case = command_case(settings, folder, tier)
+        case = replace(case, name="-".join(filter(None, [entry.name, test])))
+        yield replace(case, id=case_id(case))

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from repro.errors import InputError, suggest
+from repro.common.errors import InputError, suggest
+from repro.worker.job import Layer, Model
 
 T = TypeVar("T")
 
@@ -49,6 +50,26 @@ def convert(value: object, kind: type[T], where: str = "") -> T:
     raise InputError(f"{place}: {problem}" if place else problem)
 
 
+def model_from(table: dict[str, Any], where: str) -> Model:
+    """msgspec passes over a dataclass's unknown keys, and a layer's keys depend on its type."""
+    _require_keys(table, {*Model.__annotations__}, set(), where)
+    layers = table.get("layers")
+    for number, layer in enumerate(layers if isinstance(layers, list) else []):
+        if not isinstance(layer, dict) or layer.get("type") not in list(_words(Layer, ["type"])):
+            break  # `convert` says what is wrong with it
+        keys = Layer.keys_of(layer["type"])
+        needed = keys & {"units", "rate", "vocabulary", "size"}
+        _require_keys(layer, keys | {"type"}, needed, f"{where}.layers[{number}]")
+    return convert(table, Model, where)
+
+
+def _require_keys(table: dict[str, Any], known: set[str], needed: set[str], where: str) -> None:
+    if unknown := table.keys() - known:
+        raise InputError(f"{where}: unknown key {min(unknown)!r}; {suggest(min(unknown), known)}")
+    if missing := needed - table.keys():
+        raise InputError(f"{where}: missing key `{min(missing)}`")
+
+
 def _words(kind: type, keys: list[str]) -> Iterator[str]:
     """The keys or values that are valid at a path."""
 
@@ -60,9 +81,7 @@ def _words(kind: type, keys: list[str]) -> Iterator[str]:
             yield from walk(node.item_type, keys)
         elif isinstance(node, inspect.LiteralType):
             yield from map(str, node.values)
-        elif isinstance(node, inspect.StructType):
-            if keys == [node.tag_field]:
-                yield str(node.tag)
+        elif isinstance(node, inspect.StructType | inspect.DataclassType):
             for field in node.fields:
                 if not keys:
                     yield field.encode_name

@@ -1,5 +1,6 @@
-"""A case with some of its axes changed, and the id that goes with that."""
+"""A case with some of its axes changed: its id, and whether it can still run."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -7,14 +8,44 @@ from typing import Any
 from msgspec.structs import replace
 
 from repro.cases.axes import AXES
-from repro.cases.case import Case, Precision, Training, digest
-from repro.cases.support import no_cudnn_path, unsupported
+from repro.cases.case import Case, digest
 from repro.cases.variables import hidden
-from repro.errors import InputError
-from repro.vocabulary import Tier
+from repro.common.errors import InputError
+from repro.outcomes.vocabulary import Tier
+from repro.worker.frameworks import TRAITS
+from repro.worker.job import Job, Precision, changed
 
 # Both frameworks let cuDNN use TF32 unless told otherwise.
 USUAL_PRECISION: dict[Tier, Precision] = {"gpu": "tf32", "cpu": "float32"}
+
+
+def unsupported(job: Job) -> str | None:
+    """Why it cannot run, or None."""
+    if job.cudnn and (reason := no_cudnn_path(job)):
+        return reason
+    if job.tier == "cpu" and (job.limits_memory or job.memory_growth or job.precision == "tf32"):
+        return "GPU memory settings and TF32 do not exist on a CPU"
+    if job.autocast and not job.is_half:
+        return "autocast needs the precision float16 or bfloat16"
+    return _first(TRAITS[job.framework].lacks, job)
+
+
+def no_cudnn_path(job: Job) -> str | None:
+    """Why the framework would run this model without cuDNN, or None."""
+    return _first(TRAITS[job.framework].lacks_in_cudnn, job)
+
+
+def _first(reasons: dict[str, str], job: Job) -> str | None:
+    """A feature is a field that is not at its default, `field=value`, or one of a few pairs."""
+    layers = job.model.recurrent
+    given = [pair for each in [job, *layers] for pair in changed(each, deep=False).items()]
+    used = {key for key, _ in given} | {f"{k}={v}" for k, v in given if isinstance(v, str)}
+    pairs = {
+        "relu with gates": any(x.activation == "relu" and x.type != "rnn" for x in layers),
+        "arrays of changing length": job.feed == "arrays" and len(job.model.lengths) > 1,
+        "memory growth with a limit": job.memory_growth and job.limits_memory,
+    }
+    return next((why for key, why in reasons.items() if key in used or pairs.get(key)), None)
 
 
 def vary(case: Case, **changes: Any) -> Case:
@@ -26,16 +57,16 @@ def vary(case: Case, **changes: Any) -> Case:
     varied = replace(case, **own, expect=None, reported=False)
     if case.training:
         job, given = _varied(case.training, case, varied.tier, changes)
-        varied = replace(varied, job=job, given=given, unsupported=unsupported(job, varied.tier))
+        varied = replace(varied, job=job, given=given, unsupported=unsupported(job))
     elif changes:
         raise InputError(f"{case.id} is a command, which has no {min(changes)}")
     return replace(varied, id=case_id(varied))
 
 
 def _varied(
-    job: Training, case: Case, tier: Tier, changes: dict[str, Any]
-) -> tuple[Training, tuple[str, ...]]:
-    before, given = job, set(case.given)
+    before: Job, case: Case, tier: Tier, changes: dict[str, Any]
+) -> tuple[Job, tuple[str, ...]]:
+    job, given = dataclasses.replace(before, tier=tier), set(case.given)
     for key in sorted(changes, key=list(AXES).index):
         axis, unchanged = AXES[key], job
         try:
@@ -46,9 +77,9 @@ def _varied(
             given.add(key)
     # What was at its default follows the default.
     if "cudnn" not in given and before.cudnn == (no_cudnn_path(before) is None):
-        job = replace(job, cudnn=no_cudnn_path(job) is None)
+        job = dataclasses.replace(job, cudnn=no_cudnn_path(job) is None)
     if "precision" not in given and before.precision == USUAL_PRECISION[case.tier]:
-        job = replace(job, precision=USUAL_PRECISION[tier])
+        job = dataclasses.replace(job, precision=USUAL_PRECISION[tier])
     if job.memory_limit_gib and job.memory_fraction:
         raise InputError("memory_limit_gib: give this or memory_fraction, not both")
     return job, tuple(key for key in AXES if key in given)
@@ -57,7 +88,7 @@ def _varied(
 def case_id(case: Case) -> str:
     """The name, the shape, the other axes where they are set, the pins, the variables, the tier."""
     shown = [axis for axis in AXES.values() if axis.shown == "always" or axis.key in case.given]
-    parts = [axis.label(case.training) for axis in shown] if case.training else []
+    parts = [axis.part_of_id(case.training) for axis in shown] if case.training else []
     parts += [pin.replace("==", ".") for pin in case.pins]
     return "-".join([case.name, *filter(None, parts), id_ending(hidden(case.env), case.tier)])
 

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
 import tomli_w
+from msgspec.structs import asdict
 
 from repro.cases.axes import AXES
 from repro.cases.case import Case
-from repro.cases.model import Model
-from repro.cases.resolve import plain_case
-from repro.cases.settings import ModelSettings
+from repro.cases.resolve import ModelSettings, plain_case
 from repro.cases.variables import hidden
+from repro.worker.job import Model, changed
 
 Table = dict[str, Any]
 
@@ -23,7 +22,7 @@ def matrix_text(
     models, entries = {}, []
     for case in cases:
         assert case.training
-        models[case.name] = _table(case.training.model)
+        models[case.name] = changed(case.training.model)
         entries.append(_entry(case) | ({"cpu": cpu(case.training.model)} if cpu else {}))
     head = {"title": title} if title else {}
     return tomli_w.dumps(head | {"models": models, "cases": entries})
@@ -51,17 +50,5 @@ def _keys(case: Case) -> Table:
         "check_timeout": limits.check,
         "env": hidden(case.env),
         "with": " ".join(case.pins),
-        "expect": case.expect and _table(case.expect),
+        "expect": case.expect and {k: v for k, v in asdict(case.expect).items() if v},
     }
-
-
-def _table(struct: msgspec.Struct) -> Table:
-    """Without the keys that are at their defaults."""
-    tag = struct.__struct_config__.tag
-    table: Table = {"type": tag} if tag else {}
-    for field in msgspec.structs.fields(struct):
-        if (value := getattr(struct, field.name)) != field.default:
-            table[field.name] = value
-    if isinstance(struct, Model):
-        table["layers"] = [_table(layer) for layer in struct.layers]
-    return table

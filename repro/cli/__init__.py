@@ -10,20 +10,18 @@ from typer.core import TyperGroup
 
 from repro.cli import (
     bisect,
-    cache,
     compare,
-    doctor,
     explain,
     export,
-    prune,
+    installs,
     report,
     run,
-    setup,
     shrink,
+    space,
     triage,
     watch,
 )
-from repro.errors import InputError, InterruptedRunError, ReproError, with_next
+from repro.common.errors import InputError, InterruptedRunError, ReproError, with_next
 
 _GROUPS = {
     "My program crashes": ["watch", "triage", "shrink", "export", "explain"],
@@ -72,7 +70,9 @@ def _options(
 
 app.command(context_settings={"allow_interspersed_args": False})(watch.watch)
 app.add_typer(bisect.app, name="bisect")
-for module in (triage, shrink, export, explain, setup, doctor, run, report, compare, prune, cache):
+for command in (installs.setup, installs.doctor, space.prune, space.cache):
+    app.command()(command)
+for module in (triage, shrink, export, explain, run, report, compare):
     app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 
 

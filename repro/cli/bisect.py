@@ -3,14 +3,15 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from repro.cli.common import Json, Pythons, print_json, say
-from repro.errors import InputError
-from repro.wording import command_line
+from repro.cli.common import Json, Pythons, option, print_json, say
+from repro.common.errors import InputError
+from repro.common.wording import command_line
 
 if TYPE_CHECKING:
     from repro.search.bisect import Bisect, Entry
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 app = typer.Typer(
     help="Find the first bad driver, cuDNN or framework release.", rich_markup_mode=None
 )
-State = Annotated[Path, typer.Option(metavar="DIR", help="Where the search is kept.")]
+State = Annotated[Path, option("DIR", "Where the search is kept.")]
 Count = Annotated[int, typer.Option(min=0, max=10**9, metavar="N")]
 DEFAULT = Path("bisect")
 
@@ -29,32 +30,26 @@ def start(
         Path | None, typer.Argument(help="One per line: good first, bad last.")
     ] = None,
     package: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Instead of a file: search its releases.")
+        str | None, option("NAME", "Instead of a file: search its releases.")
     ] = None,
-    good: Annotated[str | None, typer.Option(metavar="V", help="A release that passes.")] = None,
-    bad: Annotated[str | None, typer.Option(metavar="V", help="A release that fails.")] = None,
+    good: Annotated[str | None, option("V", "A release that passes.")] = None,
+    bad: Annotated[str | None, option("V", "A release that fails.")] = None,
     state: State = DEFAULT,
-    find: Annotated[
-        Literal["bad", "fix"], typer.Option(help="For a fix, bad comes first.")
-    ] = "bad",
-    confidence: Annotated[float, typer.Option(help="Stop when this sure.")] = 0.95,
-    switch_cost: Annotated[float, typer.Option(help="Of a change of version, in attempts.")] = 10,
-    like: Annotated[Path | None, typer.Option(metavar="RUN", help="Chase its failure.")] = None,
-    cause: Annotated[str | None, typer.Option(help="Chase any failure with this cause.")] = None,
-    history: Annotated[
-        Path | None, typer.Option(exists=True, metavar="DIR", help="Count these stored runs.")
-    ] = None,
+    find: Annotated[Literal["bad", "fix"], option("", "For a fix, bad comes first.")] = "bad",
+    confidence: Annotated[float, option("", "Stop when this sure.")] = 0.95,
+    switch_cost: Annotated[float, option("", "Of a change of version, in attempts.")] = 10,
+    like: Annotated[Path | None, option("RUN", "Chase its failure.")] = None,
+    cause: Annotated[str | None, option("", "Chase any failure with this cause.")] = None,
+    history: Annotated[Path | None, option("DIR", "Count these stored runs.", exists=True)] = None,
     python: Pythons = None,
     as_json: Json = False,
 ) -> None:
     """Start a search. With --good newer than --bad, it looks for the release with the fix."""
     from repro.cases.validation import convert
+    from repro.outcomes.vocabulary import Signature
     from repro.search.bisect import STATE_FILE, Bisect, commonest_failure
-    from repro.search.stored import count_stored
-    from repro.search.versions import read_versions
-    from repro.store.finding import find_runs, load_latest
-    from repro.store.run import load_run
-    from repro.vocabulary import Signature
+    from repro.search.versions import count_stored, read_versions
+    from repro.store.finding import load_latest, load_runs
 
     if not (0.5 < confidence < 1 and 0 <= switch_cost < 1e9):
         raise InputError("--confidence must be between 0.5 and 1, and --switch-cost 0 or more")
@@ -89,7 +84,7 @@ def start(
             raise InputError(f"{like} has no failure to chase")
         search.like_cases = {a.case for a in attempts if a.signature == search.chased}
     if history:
-        used = count_stored(search, [load_run(folders) for folders in find_runs(history)])
+        used = count_stored(search, load_runs(history))
         say(f"stored attempts that count: {used:,}")
     state.mkdir(parents=True, exist_ok=True)
     search.save(state)
@@ -100,11 +95,11 @@ def start(
 
 def _releases(package: str, good: str, bad: str, choices: list[str]) -> tuple[str, list[str], bool]:
     """Its usual name, its releases, and whether the good end is the newer."""
-    from repro.cases.pins import by_name, parse_pins
+    from repro.common.versions import by_name, parse_pins
+    from repro.outcomes.vocabulary import DEFAULT_FRAMEWORKS
     from repro.search.versions import list_releases
     from repro.stacks.environment import Environments, parse_pythons
     from repro.stacks.overlay import users_of
-    from repro.vocabulary import DEFAULT_FRAMEWORKS
 
     def spelled(version: str) -> tuple[str, str]:
         return by_name(parse_pins([f"{package}=={version}".replace(" ", "_")])).popitem()
@@ -135,8 +130,8 @@ def record(
     passed: Count = 0,
     failed: Count = 0,
     other: Count = 0,
-    run: Annotated[Path | None, typer.Option(metavar="RUN", help="Count its attempts.")] = None,
-    skip: Annotated[bool, typer.Option("--skip", help="It cannot be installed or tested.")] = False,
+    run: Annotated[Path | None, option("RUN", "Count its attempts.")] = None,
+    skip: Annotated[bool, option("", "It cannot be installed or tested.", "--skip")] = False,
     state: State = DEFAULT,
     as_json: Json = False,
 ) -> None:
@@ -173,36 +168,30 @@ def undo(
 @app.command()
 def status(state: State = DEFAULT, as_json: Json = False) -> None:
     """Show each version's probability, and the entries."""
-    from repro.search import bisect_text
     from repro.search.bisect import Bisect
+    from repro.search.bisect_text import as_json as in_json
+    from repro.search.bisect_text import describe
 
     search = Bisect.load(state)
-    print_json(bisect_text.as_json(search)) if as_json else print(bisect_text.describe(search))
+    print_json(in_json(search)) if as_json else print(describe(search))
 
 
 @app.command(context_settings={"ignore_unknown_options": True})
 def run(
     switch: Annotated[
-        str | None,
-        typer.Option(metavar="COMMAND", help="Installs the version that is appended to it."),
+        str | None, option("COMMAND", "Installs the version that is appended to it.")
     ] = None,
     options: Annotated[list[str] | None, typer.Argument(help="For `repro run`: the cases.")] = None,
     component: Annotated[
-        str, typer.Option(help="What is switched: driver, cudnn, or a package such as torch.")
+        str, option("", "What is switched: driver, cudnn, or a package such as torch.")
     ] = "driver",
-    framework: Annotated[str | None, typer.Option(help="As for `repro run`.")] = None,
+    framework: Annotated[str | None, option("", "As for `repro run`.")] = None,
     python: Pythons = None,
     state: State = DEFAULT,
     as_json: Json = False,
 ) -> None:
     """Search unattended. Run it again after each reboot."""
-    from repro.search.switching import (
-        CommandSwitch,
-        PackageSwitch,
-        Switch,
-        loaded_versions,
-        switch_command,
-    )
+    from repro.search.switching import Switch, loaded_versions, switch_command
     from repro.search.unattended import Unattended
     from repro.stacks.environment import Environments, parse_framework, parse_pythons
     from repro.stacks.overlay import is_cudnn
@@ -212,19 +201,11 @@ def run(
     passed_on = [f"--python={name}={path}" for name, path in pythons.items()]
     passed_on += [f"--framework={only}"] if only else []
     with _changing(state) as search:
-        how: Switch
-        if command:
-            how = CommandSwitch(
-                state.absolute(),
-                command,
-                lambda: loaded_versions(component, Environments(pythons), only or None),
-                say,
-            )
-            needs_gpu = component in ("driver", "cudnn")
-        elif search.package:
-            how, needs_gpu = PackageSwitch(search.package), is_cudnn(search.package)
-        else:
+        if not (command or search.package):
             raise InputError("--switch: give a command, or start the search with --package")
+        loaded = partial(loaded_versions, component, Environments(pythons), only or None)
+        how = Switch(state.absolute(), command, loaded, say) if command else None
+        needs_gpu = component in ("driver", "cudnn") if command else is_cudnn(search.package or "")
         # With no driver loaded, the default would be to test the CPU and call the version good.
         passed_on += ["-m", "gpu"] if needs_gpu else []
         Unattended(state.absolute(), how, [*passed_on, *(options or [])], say).search(search)

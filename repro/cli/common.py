@@ -3,29 +3,32 @@
 import sys
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from repro.vocabulary import DEFAULT_FRAMEWORKS, FRAMEWORKS
+from repro.outcomes.vocabulary import DEFAULT_FRAMEWORKS, FRAMEWORKS
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
-Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained page.")]
-Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a CI job summary.")]
+
+def option(value: str, help: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, metavar=value or None, help=help, **more)
+
+
+Json = Annotated[bool, option("", "Print JSON, and nothing else.", "--json")]
+Html = Annotated[Path | None, option("FILE", "Write a self-contained page.")]
+Markdown = Annotated[Path | None, option("FILE", "Write a CI job summary.")]
 Pythons = Annotated[
-    list[str] | None,
-    typer.Option("--python", metavar="FRAMEWORK=PATH", help="The interpreter for a framework."),
+    list[str] | None, option("FRAMEWORK=PATH", "The interpreter for a framework.", "--python")
 ]
 Pins = Annotated[
-    list[str] | None,
-    typer.Option("--with", metavar="PACKAGE==VERSION", help="Replace this package in the stack."),
+    list[str] | None, option("PACKAGE==VERSION", "Replace this package in the stack.", "--with")
 ]
 Frameworks = Annotated[
     list[str] | None,
-    typer.Option(
+    option(
+        "NAME",
+        f"{', '.join(FRAMEWORKS)}. Default: {' and '.join(DEFAULT_FRAMEWORKS)}.",
         "--framework",
-        metavar="NAME",
-        help=f"{', '.join(FRAMEWORKS)}. Default: {' and '.join(DEFAULT_FRAMEWORKS)}.",
     ),
 ]
 CaseId = Annotated[
@@ -34,16 +37,9 @@ CaseId = Annotated[
 ]
 FromRun = Annotated[
     Path | None,
-    typer.Option(
-        "--run",
-        metavar="RUN",
-        help="Take the case and its failure from here: a run, or shrink's folder.",
-    ),
+    option("RUN", "Take the case and its failure from here: a run, or shrink's folder.", "--run"),
 ]
-Matrix = Annotated[
-    str | None,
-    typer.Option(metavar="NAME|FILE", help="Take the case from here (default: reported)."),
-]
+Matrix = Annotated[str | None, option("NAME|FILE", "Take the case from here (default: reported).")]
 
 
 def print_json(value: object) -> None:
@@ -54,12 +50,12 @@ def print_json(value: object) -> None:
 
 def say(message: str) -> None:
     """Progress, which stays out of the way of --json."""
-    from repro.wording import inert
+    from repro.common.wording import inert
 
     print(inert(message), file=sys.stderr)
 
 
-def value_of(option: str, arguments: list[str]) -> str | None:
+def value_of(wanted: str, arguments: list[str]) -> str | None:
     """From a command line that could not be parsed as a whole."""
     words = [word for argument in arguments for word in argument.split("=", argument[:2] == "--")]
-    return next((value for name, value in pairwise(words) if name == option), None)
+    return next((value for name, value in pairwise(words) if name == wanted), None)

@@ -5,20 +5,19 @@ from typing import Annotated
 
 import typer
 
-from repro.cli.common import Html, Json, Markdown, print_json
-from repro.errors import InputError
-from repro.wording import command_line
+from repro.cli.common import Html, Json, Markdown, option, print_json
+from repro.common.errors import InputError
+from repro.common.wording import command_line
 
 
 def compare(
     old: Annotated[Path, typer.Argument(help="A run, or a results folder (its latest run).")],
     new: Annotated[Path, typer.Argument(help="The same, for the run to judge.")],
     last_good: Annotated[
-        bool, typer.Option("--last-good", help="Take OLD's latest run that passed, before NEW.")
+        bool, option("", "Take OLD's latest run that passed, before NEW.", "--last-good")
     ] = False,
     pool: Annotated[
-        int,
-        typer.Option(min=0, metavar="N", help="Also know the failures of the N runs before OLD."),
+        int, option("N", "Also know the failures of the N runs before OLD.", min=0)
     ] = 0,
     as_json: Json = False,
     html: Html = None,

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from repro.cli.common import Json, print_json
-from repro.errors import InputError
+from repro.cli.common import Json, option, print_json
+from repro.common.errors import InputError
 
 LOGGING = "CUDNN_LOGLEVEL_DBG=3 CUDNN_LOGINFO_DBG=1 CUDNN_LOGDEST_DBG=cudnn.log"
 
@@ -17,7 +17,7 @@ def explain(
     log: Annotated[str, typer.Argument(help="A log file, or - for standard input.")],
     as_json: Json = False,
     write_matrix: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a matrix with the log's shape.")
+        Path | None, option("FILE", "Write a matrix with the log's shape.")
     ] = None,
 ) -> None:
     """Say what went wrong in anyone's log."""

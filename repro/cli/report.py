@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from repro.cli.common import Html, Json, Markdown, print_json, value_of
-from repro.errors import InputError
+from repro.cli.common import Html, Json, Markdown, option, print_json, value_of
+from repro.common.errors import InputError
 
 _FLEETS_MAX_AGE = 36 * 3600
 
@@ -21,41 +21,35 @@ def report(
         ),
     ],
     history: Annotated[
-        Path | None,
-        typer.Option(exists=True, metavar="DIR", help="Earlier runs, besides those beside RUN."),
+        Path | None, option("DIR", "Earlier runs, besides those beside RUN.", exists=True)
     ] = None,
     gated: Annotated[
-        bool, typer.Option("--gate", help="Exit 0 for go, 1 for no-go, 5 for too little evidence.")
+        bool, option("", "Exit 0 for go, 1 for no-go, 5 for too little evidence.", "--gate")
     ] = False,
     bound: Annotated[
-        int | None,
-        typer.Option(metavar="STEPS", help="For go, under one failure in so many steps."),
+        int | None, option("STEPS", "For go, under one failure in so many steps.")
     ] = None,
     max_age: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="An older run is not green. For a fleet: 36h."),
+        str | None, option("TIME", "An older run is not green. For a fleet: 36h.")
     ] = None,
     matrix: Annotated[
-        str | None,
-        typer.Option(metavar="NAME|FILE", help="Ask the gate only about this matrix, or `watch`."),
+        str | None, option("NAME|FILE", "Ask the gate only about this matrix, or `watch`.")
     ] = None,
     as_json: Json = False,
     html: Html = None,
     markdown: Markdown = None,
-    prometheus: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write metrics for node_exporter.")
-    ] = None,
+    prometheus: Annotated[Path | None, option("FILE", "Write metrics for node_exporter.")] = None,
 ) -> None:
     """Show what changed and what failed, for one run or a fleet; or gate on it."""
     from repro.analysis.evidence import Evidence
     from repro.analysis.gate import Demands, decide
     from repro.analysis.latest import latest_runs
     from repro.analysis.rates import MAX_BOUND
+    from repro.common.wording import parse_duration
     from repro.report import pages
     from repro.report.overview import Report, overview
     from repro.store.finding import NO_RUN
     from repro.store.reader import JOURNAL
-    from repro.wording import parse_duration
 
     if bound is not None and not 1 <= bound <= MAX_BOUND:
         raise InputError(f"--bound must be from 1 to {MAX_BOUND:,}")

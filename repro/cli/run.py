@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from repro.cli.common import value_of
-from repro.errors import InputError, with_next
-from repro.shipped import PACKAGE
+from repro.common.errors import InputError, with_next
+from repro.common.paths import PACKAGE
 
 _PYTESTS_OWN = {
     "-m": ("gpu|cpu", "default: the GPU, if there is a driver"),
@@ -58,7 +58,7 @@ def run(options: Annotated[list[str] | None, typer.Argument()] = None) -> None:
 
 def _record_refused(options: list[str], why: str) -> None:
     """Or the gate would take the last run that did start for tonight's."""
-    from repro.records import JOURNAL_VERSION, Opened
+    from repro.records.journal import JOURNAL_VERSION, Opened
     from repro.runner.run import record_refusal
 
     results, matrix = (value_of(name, options) for name in ("--results", "--matrix"))

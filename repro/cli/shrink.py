@@ -1,14 +1,15 @@
 """`repro shrink`"""
 
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from repro.cli.common import CaseId, FromRun, Json, Matrix, Pins, Pythons, print_json, say
+from repro.cli.common import CaseId, FromRun, Json, Matrix, Pins, Pythons, option, print_json, say
 
-State = Annotated[Path, typer.Option(metavar="DIR", help="Run again to resume.")]
+State = Annotated[Path, option("DIR", "Run again to resume.")]
 DEFAULT = Path("shrink")
 
 
@@ -17,38 +18,27 @@ def shrink(
     run: FromRun = None,
     matrix: Matrix = None,
     state: State = DEFAULT,
-    budget: Annotated[str, typer.Option(metavar="TIME", help="Such as 20m or 8h.")] = "1h",
+    budget: Annotated[str, option("TIME", "Such as 20m or 8h.")] = "1h",
     python: Pythons = None,
     pins: Pins = None,
     as_json: Json = False,
 ) -> None:
     """Make a failing case as small as it can be. Exits 1 if it does not fail."""
+    from repro.common.wording import command_line, counted, parse_duration
     from repro.report import text
-    from repro.search.rebuild import assumptions
+    from repro.runner.replay import Search
     from repro.search.selection import MAKE_A_CAPTURE, select
     from repro.search.shrink import shrink_case
-    from repro.search.shrinker import FIRST_ATTEMPTS
-    from repro.wording import command_line, counted, parse_duration
+    from repro.watch.rebuild import assumptions
 
     selected = select(case_id, run, matrix)
     selected.refuse_a_bad_value()
     for line in assumptions(selected.fatal_calls):
         say(f"in the rebuilt call, {line}")
-    case, chased, settings = (
-        selected.model_case(),
-        selected.chased,
-        selected.settings(python or [], pins or []),
-    )
+    case, chased = selected.model_case(), selected.chased
+    settings = selected.settings(python or [], pins or [])
     result = shrink_case(
-        case,
-        chased,
-        state,
-        settings,
-        parse_duration(budget),
-        say,
-        (selected.run.folders[0], selected.case.id) if selected.run else None,
-        selected.captured,
-        selected.enough_attempts if selected.captured else FIRST_ATTEMPTS,
+        selected, Search(state, settings, time.monotonic() + parse_duration(budget), say)
     )
     if as_json:
         sizes = {"original": result.original._asdict(), "smallest": result.smallest._asdict()}
@@ -57,7 +47,7 @@ def shrink(
             "time_steps": list(result.window.time_range),
         }
         written = result.matrix and str(result.matrix)
-        print_json(vars(result) | sizes | {"matrix": written, "window": window})
+        print_json(result._asdict() | sizes | {"matrix": written, "window": window})
     elif result.reproduced:
         print(f"{result.chased}, after {counted(result.attempts, 'attempt')}:")
         rows = zip(result.smallest._fields, result.original, result.smallest, strict=True)

@@ -7,32 +7,32 @@ from typing import Annotated
 
 import typer
 
-from repro.cli.common import Json, Pins, Pythons, print_json, say
-from repro.errors import InterruptedRunError, NothingToRunError
+from repro.cli.common import Json, Pins, Pythons, option, print_json, say
+from repro.common.errors import InterruptedRunError, NothingToRunError
 
 
 def triage(
-    run: Annotated[Path, typer.Option("--run", metavar="RUN", help="The run in which it failed.")],
+    run: Annotated[Path, option("RUN", "The run in which it failed.", "--run")],
     case_id: Annotated[
         str | None, typer.Argument(metavar="CASE", help="Its id. Default: the first that failed.")
     ] = None,
-    budget: Annotated[str, typer.Option(metavar="TIME", help="Run again to go on.")] = "1h",
+    budget: Annotated[str, option("TIME", "Run again to go on.")] = "1h",
     python: Pythons = None,
     pins: Pins = None,
     as_json: Json = False,
     download: Annotated[
-        bool | None, typer.Option(help="Other releases. Default: ask, if there is a terminal.")
+        bool | None, option("", "Other releases. Default: ask, if there is a terminal.")
     ] = None,
     program: Annotated[
-        bool, typer.Option("--program", help="Rerun a watched program even if its call fails too.")
+        bool, option("", "Rerun a watched program even if its call fails too.", "--program")
     ] = False,
 ) -> None:
     """Find which change stops a failure, and whose fault it is. Exits 1 if it does not fail."""
+    from repro.common.wording import labelled, parse_duration
     from repro.report.triage import text
     from repro.search.selection import select
-    from repro.search.triage.consent import Consent
+    from repro.search.triage.releases import Consent
     from repro.search.triage.triage import INTERRUPTED, triage_case
-    from repro.wording import labelled, parse_duration
 
     seconds, selected = parse_duration(budget), select(case_id, run, None, first=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from repro.cli.common import Pins
-from repro.errors import InputError, InterruptedRunError
-from repro.wording import command_line, parse_duration
+from repro.cli.common import Pins, option
+from repro.common.errors import InputError, InterruptedRunError
+from repro.common.wording import command_line, parse_duration
 
 if TYPE_CHECKING:
     from repro.store.run import Run
@@ -30,39 +30,35 @@ def watch(
         list[str], typer.Argument(metavar="-- COMMAND...", help="Your program, or a notebook.")
     ],
     tier: Annotated[
-        Literal["gpu", "cpu"] | None,
-        typer.Option("-m", help="Default: the GPU, if there is a driver."),
+        Literal["gpu", "cpu"] | None, option("", "Default: the GPU, if there is a driver.", "-m")
     ] = None,
-    results: Annotated[Path, typer.Option(metavar="DIR", help="Holds one folder per run.")] = Path(
-        "results"
-    ),
-    repeat: Annotated[int, typer.Option(min=1, max=10**6, metavar="N", help="Attempts.")] = 1,
+    results: Annotated[Path, option("DIR", "Holds one folder per run.")] = Path("results"),
+    repeat: Annotated[int, option("N", "Attempts.", min=1, max=10**6)] = 1,
     write_matrix: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the fatal call, or all, as cases.")
+        Path | None, option("FILE", "Write the fatal call, or all, as cases.")
     ] = None,
     stall_timeout: Annotated[
-        str | None, typer.Option(metavar="TIME", help="With no call, step or output, it has hung.")
+        str | None, option("TIME", "With no call, step or output, it has hung.")
     ] = None,
     pins: Pins = None,
     python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="For a notebook, in place of its kernel's.")
+        str | None, option("PATH", "For a notebook, in place of its kernel's.")
     ] = None,
     capture: Annotated[
-        bool, typer.Option("--capture", help="Slow: check each call's values, and keep the last.")
+        bool, option("", "Slow: check each call's values, and keep the last.", "--capture")
     ] = False,
 ) -> None:
     """Run your own program, and record its recurrent calls. Exits 1 unless it passes."""
     from repro.analysis.verdict import verdict
-    from repro.cases.pins import parse_pins
-    from repro.cases.resolve import command_case
-    from repro.cases.settings import CommandSettings
+    from repro.cases.resolve import CommandSettings, command_case
+    from repro.common.versions import parse_pins
     from repro.gpu.devices import machine
-    from repro.records import WATCH
+    from repro.records.journal import WATCH
     from repro.report import text
-    from repro.report.echo import Echo
     from repro.runner.run import open_run
     from repro.runner.settings import RunnerSettings
-    from repro.store.captures import fatal_capture
+    from repro.watch.captures import fatal_capture
+    from repro.watch.echo import Echo
 
     if write_matrix and write_matrix.exists():
         raise InputError(f"{write_matrix}: exists already; choose another name")
@@ -123,7 +119,7 @@ def watch(
 
 def _for_notebook(command: list[str], python: str | None) -> tuple[list[str], dict[str, str]]:
     """The command that runs it in its own folder, and its kernel's variables."""
-    from repro.stacks.kernels import kernel_of
+    from repro.watch.kernels import kernel_of
 
     if command[1:]:
         raise InputError(f"put the options before the notebook: repro watch ... {command[0]}")
@@ -143,7 +139,7 @@ def _name(command: list[str]) -> str:
 
 
 def _write_matrix(path: Path, run: "Run", options: list[str]) -> None:
-    from repro.search.rebuild import assumptions, matrix_of
+    from repro.watch.rebuild import assumptions, matrix_of
 
     (case,) = run.cases.values()
     try:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 
 import msgspec
 
+from repro.common.versions import release
 from repro.diagnosis.clues import Clues
 from repro.diagnosis.signatures import LogSignature, Next, table
-from repro.versions import release
-from repro.vocabulary import Cause
+from repro.outcomes.vocabulary import Cause
 
 COMMANDS: dict[Next, str] = {
     "doctor": "repro doctor",

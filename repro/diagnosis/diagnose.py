@@ -7,10 +7,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import asdict, replace
 
-from repro.causes import causes
 from repro.diagnosis.advice import size_signs, usual_signature
-from repro.diagnosis.cards import capability_of, cuda_needed
-from repro.diagnosis.clues import PATTERNS, Clues, read_clues
+from repro.diagnosis.clues import PATTERNS, Clues, capability_of, cuda_needed, read_clues
 from repro.diagnosis.known_faults import Facts, messages
 from repro.diagnosis.logtext import plain, printable
 from repro.diagnosis.shapes import SHAPE_SIGN, Found, find_shape, last_logged_shape
@@ -25,7 +23,7 @@ from repro.diagnosis.signatures import (
     signs,
 )
 from repro.diagnosis.traces import TRACE_SIGN, Trace, telling, traces_in
-from repro.vocabulary import Cause
+from repro.outcomes.vocabulary import Cause, causes
 
 # Longer than any match, so that none is split between chunks.
 _OVERLAP = 4096

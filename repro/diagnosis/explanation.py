@@ -1,19 +1,17 @@
 """A diagnosis as text, as JSON, and as a matrix that reproduces its shape."""
 
-from msgspec.structs import replace
+from dataclasses import replace
 
 from repro.cases.memory import estimate, parameter_count
-from repro.cases.resolve import plain_case
-from repro.cases.settings import ModelSettings
+from repro.cases.resolve import ModelSettings, plain_case
 from repro.cases.writer import matrix_text
-from repro.causes import causes
+from repro.common.wording import GIB, labelled, size
 from repro.diagnosis import advice
 from repro.diagnosis.clues import Clues
 from repro.diagnosis.diagnose import Diagnosis
 from repro.diagnosis.known_faults import KnownFault, matching
 from repro.diagnosis.shapes import PRINTED_BY, Found, model_of
-from repro.vocabulary import DEFAULT_FRAMEWORKS
-from repro.wording import GIB, labelled, size
+from repro.outcomes.vocabulary import DEFAULT_FRAMEWORKS, causes
 from repro.worker.frameworks import TRAITS
 
 
@@ -23,7 +21,6 @@ def as_json(diagnosis: Diagnosis) -> dict[str, object]:
         "cause": diagnosis.cause,
         "confidence": diagnosis.confidence,
         "meaning": causes()[diagnosis.cause].meaning,
-        "advice": " ".join([*_steps(diagnosis), f"Next: {_next(diagnosis)}"]),
         "steps": _steps(diagnosis),
         "next": _next(diagnosis),
         "clues": diagnosis.clues,
@@ -105,7 +102,7 @@ def _shape_rows(found: Found) -> list[tuple[str, str]]:
 def as_matrix(found: Found) -> str:
     shape, cases = found.shape, []
     for framework in DEFAULT_FRAMEWORKS:
-        can_fuse = "fused stack" not in TRAITS[framework].lacks
+        can_fuse = "num_layers" not in TRAITS[framework].lacks
         fused = found.fused and can_fuse and shape.num_layers > 1
         settings = ModelSettings(model="from-log-fused" if fused else "from-log")
         model = replace(model_of(found, fused=fused), steps=200)

@@ -9,10 +9,10 @@ from typing import Literal
 import msgspec
 from packaging.specifiers import SpecifierSet
 
+from repro.common.versions import release
 from repro.diagnosis.clues import Clues
 from repro.diagnosis.signatures import wrappable
-from repro.versions import release
-from repro.vocabulary import Cause
+from repro.outcomes.vocabulary import Cause
 
 _BASES = {
     "vendor": "NVIDIA's documents",
@@ -95,7 +95,7 @@ def _holds(condition: Condition, facts: Facts) -> bool:
 def _fits(key: str, wanted: str | bool | int | list[str], value: object) -> bool:
     if value is None:
         return False
-    if key == "text":
+    if key in ("text", "broken"):
         return isinstance(value, Collection) and wanted in value
     if isinstance(wanted, list):
         return value in wanted

@@ -10,8 +10,8 @@ import msgspec
 import webencodings
 from xopen import xopen
 
-from repro.errors import InputError
-from repro.wording import command_line
+from repro.common.errors import InputError
+from repro.common.wording import command_line
 
 CHUNK_BYTES = 2**20
 _LARGEST_NOTEBOOK = 2**28

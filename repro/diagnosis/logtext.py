@@ -26,6 +26,11 @@ _DUMP_FILLER = re.compile(
     rb"|^Extension modules: .*",
     re.MULTILINE,
 )
+# So would what libraries print as Python exits: nanobind's leaks, and any long list of like items.
+_NOTICES = re.compile(
+    rb"^nanobind: .*\n(?: - .*\n|See https://nanobind.*\n)*|^(( *[-*] \w+ ).*\n)(?:\2.*\n){3,}",
+    re.MULTILINE,
+)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 
 
@@ -44,7 +49,7 @@ def printable(data: bytes) -> str:
 
 
 def tail(data: bytes, lines: int = 25) -> str:
-    end = _DUMP_FILLER.sub(rb"\1", plain(data[-(2**15) :]))
+    end = _NOTICES.sub(rb"\1", _DUMP_FILLER.sub(rb"\1", plain(data[-(2**15) :])))
     kept = [line for line in end.split(b"\n") if line.strip()][-lines:]
     clipped = [line if len(line) <= 300 else line[:150] + b" ... " + line[-150:] for line in kept]
     return printable(b"\n".join(clipped))

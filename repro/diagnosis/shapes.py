@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from repro.cases.model import CELLS, Activation, Cell, Dense, Model
-from repro.vocabulary import Framework
+from repro.outcomes.vocabulary import Framework
+from repro.worker.job import Cell, Layer, Model
 
 PRINTED_BY: Framework = "tensorflow"
 # In any text in which one of the two functions below can find a shape.
@@ -28,7 +28,7 @@ class Shape(msgspec.Struct, frozen=True):
 
 class Found(NamedTuple):
     shape: Shape
-    activation: Activation
+    activation: str
     fused: bool = False  # from cuDNN's own log, so that these layers really were one call
 
 
@@ -84,14 +84,15 @@ def _logged_shape(call: bytes) -> Found | None:
 def model_of(found: Found, *, fused: bool = False) -> Model:
     """The smallest model that makes the same cuDNN call. Keras needs a stack as single layers."""
     shape, depth = found.shape, min(found.shape.num_layers, 100)
-    layer = CELLS[shape.cell](
+    layer = Layer(
+        shape.cell,
         units=shape.units,
         bidirectional=shape.directions == 2,
         activation=found.activation,
         num_layers=depth if fused else 1,
     )
     return Model(
-        layers=(*[layer] * (1 if fused else depth), Dense(units=1)),
+        layers=(*[layer] * (1 if fused else depth), Layer("dense", 1)),
         features=shape.input_size,
         seq_length=shape.seq_length,
         batch_size=shape.batch_size,

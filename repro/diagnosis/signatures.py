@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 import re2
 
-from repro.vocabulary import Cause
+from repro.outcomes.vocabulary import Cause
 
 Confidence = Literal["high", "medium", "low"]
 Next = Literal["doctor", "watch", "triage", "bisect"]

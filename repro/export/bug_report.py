@@ -15,15 +15,17 @@ from repro.analysis.worth import telling_failure
 from repro.cases.axes import AXES
 from repro.cases.case import Case
 from repro.cases.variables import HIDDEN, secrets_in
-from repro.causes import causes
+from repro.common.versions import by_name
+from repro.common.wording import counted, labelled
 from repro.diagnosis.known_faults import known_faults
 from repro.export.trial import ScriptTrial
-from repro.records import Attempt
+from repro.outcomes.vocabulary import causes
+from repro.records.journal import Attempt
 from repro.report import text, triage
 from repro.report.rendering import render
-from repro.store.triage import Triage
-from repro.wording import counted, labelled
+from repro.store.state import Triage
 from repro.worker.frameworks import TRAITS
+from repro.worker.protocol import WITNESS_DATA
 
 _HOME = re.compile(
     r"((?:/home|/Users|[A-Za-z]:(?:\\+|/)Users)[\\/]+)([^\\/\n\"']+?)(?=[\\/\"'\n]|$)"
@@ -59,6 +61,15 @@ class Material:
     differences: Sequence[str] = ()  # between a rebuilt call and the program's
     needs_data: bool = False  # only the captured call fails alike
     has_data: bool = False  # so the script replays that
+    has_expected: bool = False  # the script reads its weights, inputs and right answers from a file
+
+    @property
+    def is_alike(self) -> bool:
+        return bool(self.trial and self.trial.alike)
+
+    @property
+    def is_flaky(self) -> bool:
+        return self.exposure.failures < self.exposure.attempts
 
     @property
     def failure(self) -> Attempt | None:
@@ -67,8 +78,7 @@ class Material:
     @property
     def subject(self) -> Case:
         """A program's rebuilt call stands for it only if that fails alike."""
-        alike = self.trial and self.trial.alike and not self.has_data
-        return self.model if self.model and alike else self.case
+        return self.model if self.model and self.is_alike and not self.has_data else self.case
 
 
 def bug_report(known: Material) -> str:
@@ -88,7 +98,7 @@ def bug_report(known: Material) -> str:
         keras=job and TRAITS[job.framework].uses_keras,
         case=known.subject,
         is_rebuilt=is_rebuilt,
-        has_data=known.has_data,
+        data_file="call.npz" if known.has_data else known.has_expected and WITNESS_DATA,
         differences=known.differences if is_rebuilt and not known.has_data else [],
         blame=failure and clean(": ".join(blame(known, failure))),
         script=known.script and _VARIABLES.sub(lambda line: clean(line[0]), known.script),
@@ -114,7 +124,7 @@ def title(known: Material) -> str:
             f"{noun} {AXES[key].read(job):,}"
             for noun, key in [("batch", "batch_size"), ("length", "seq_length"), ("units", "units")]
         )
-        subject = f"{TRAITS[job.framework].title} {job.model.recurrent[0].cell.upper()} ({sizes})"
+        subject = f"{TRAITS[job.framework].title} {job.model.recurrent[0].type.upper()} ({sizes})"
     if not failure:
         return f"{subject}: a test case"
     stack, verb = failure.stack, _VERBS.get(failure.outcome, "fails")
@@ -134,9 +144,17 @@ def blame(known: Material, failure: Attempt) -> tuple[str, str]:
     parts = {"keras": f"Keras {stack.keras}", "cudnn": f"cuDNN {stack.cudnn}", "framework": own}
     parts |= {"driver": f"NVIDIA driver {stack.driver}", "card": str(stack.gpu)}
     if known.triage and (found := known.triage.conclusion).blame in parts:
-        return parts["keras" if "keras==" in found.reason else found.blame], found.reason
+        stopping = [
+            e.value for e in known.triage.experiments if (e.change, e.verdict) == ("with", "stops")
+        ]
+        is_keras = found.blame == "framework" and "keras" in by_name(stopping)
+        return parts["keras" if is_keras else found.blame], found.reason
     for fault in filter(None, map(known_faults().get, failure.known_faults)):
-        if fault.basis == "reproduced" and stack.keras and "Keras" in fault.versions:
+        if (
+            fault.basis == "reproduced"
+            and stack.keras
+            and any("keras" in each for each in fault.when)
+        ):
             return parts["keras"], f"it resembles a known fault. {fault.title}"
     with_keras = f" with Keras {stack.keras}" if stack.keras else ""
     return (

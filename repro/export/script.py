@@ -1,77 +1,121 @@
-"""Write a case as a script: a short one, or the worker's own code and the job."""
+"""The text of a script: for a model, for a captured call, or with the worker's own files."""
 
-import dataclasses
-import textwrap
+import json
+import os
+import pprint
+import re
 from collections.abc import Callable
 
 from repro.cases.case import Case
-from repro.errors import InputError
-from repro.export.bundle import bundle
-from repro.export.head import head
-from repro.export.short import short_body
-from repro.kinds.training import TrainingKind
-from repro.records import Attempt, Stack
+from repro.cases.variables import changes_behaviour, decides_what_loads, is_secret
+from repro.common.errors import InputError
+from repro.common.paths import PACKAGE
+from repro.common.versions import as_pins, by_name, release
+from repro.outcomes.vocabulary import Framework
+from repro.records.journal import Attempt, Stack
 from repro.report.rendering import render
-from repro.shipped import PACKAGE
-from repro.worker.frameworks import folder_of
+from repro.stacks.builds import rules
+from repro.stacks.overlay import computing_package
+from repro.worker.frameworks import TRAITS, builder_of
+from repro.worker.frameworks.builder import NEWEST
+from repro.worker.job import Job, changed
 
-_TRAINING = {
-    "protocol": ["Job", "Model", "Layer"],
-    "frameworks/{}/backend": ["configure", "Trainer"],
-    "standalone": ["PrintingReporter"],
-    "training/loop": ["train"],
-}
-_CHECK = {
-    "frameworks/{}/backend": ["allow_tf32", "SeededLayer", "Probe"],
-    "check/whole": ["check_model"],
-}
+_NOT_FOR_A_MODEL = ("watch", "launch", "survey", "replaced", "libraries")
 
 
-def script(
-    case: Case,
-    clean: Callable[[str], str] = str,
-    attempt: Attempt | None = None,
-    is_long: bool = True,
-) -> str:
-    """`clean` removes user and host names. `attempt` gives the versions, and what broke."""
-    if not (job := case.training):
+def head(case: Case, framework: Framework, stack: Stack, clean: Callable[[str], str] = str) -> str:
+    """`clean` removes user and host names from the variables."""
+    variables = TRAITS[framework].script_variables | _variables(case, clean)
+    if case.tier == "cpu":
+        variables["CUDA_VISIBLE_DEVICES"] = "-1"
+    versions = versions_of(framework, stack)
+    return render(
+        "head.py.jinja",
+        "repro.export",
+        metadata=_metadata(case, framework, stack, versions),
+        versions=versions,
+        variables=variables,
+        in_home=[k for k, v in variables.items() if v != case.env.get(k) and "~" in v],
+        restarts=any(key.startswith(("LD_", "PYTHON", "MALLOC_")) for key in case.env),
+    )
+
+
+def versions_of(framework: Framework, stack: Stack) -> dict[str, str]:
+    """By package. Keras 2 came with TensorFlow, and an index has no build such as +cpu."""
+    keras = stack.keras if not (stack.keras or "2.").startswith("2.") else None
+    found = {TRAITS[framework].package: stack.release, "keras": keras}
+    return {name: version.partition("+")[0] for name, version in found.items() if version}
+
+
+def _metadata(
+    case: Case, framework: Framework, stack: Stack, versions: dict[str, str]
+) -> list[str]:
+    traits = TRAITS[framework]
+    extras = {b.framework: f"[{b.extra}]" for b in rules().builds if b.extra and case.tier == "gpu"}
+    pins = by_name(case.pins) | stack.pins
+    exact = {name: version.partition("+")[0] for name, version in pins.items()} | versions
+    needed = [
+        name + extras.get(name, "") + (f"=={exact[name]}" if name in exact else "")
+        for name in dict.fromkeys([traits.package, *traits.also_needs, *versions, "numpy"])
+    ]
+    lines = [f"dependencies = {json.dumps(needed)}"]
+    if python := re.match(r"\d+\.\d+", stack.python or ""):
+        lines.insert(0, f'requires-python = "=={python[0]}.*"')
+    # Such as cuDNN, of which the framework asks for another release.
+    others = {n: v for n, v in pins.items() if n not in versions and not computing_package(n)}
+    if others:
+        lines += ["[tool.uv]", f"override-dependencies = {json.dumps(as_pins(others))}"]
+    return lines
+
+
+def _variables(case: Case, clean: Callable[[str], str]) -> dict[str, str]:
+    """Without secrets. Those that the libraries read keep their meaning, names and all."""
+    home, variables = os.path.expanduser("~"), {}
+    for name, value in case.env.items():
+        if is_secret(name, value):
+            continue
+        if decides_what_loads(name) or changes_behaviour(name):
+            parts = value.split(os.pathsep)
+            homed = ["~" + p[len(home) :] if p.startswith(home + os.sep) else p for p in parts]
+            variables[name] = os.pathsep.join(homed)
+        else:
+            variables[name] = clean(value)
+    return variables
+
+
+def job_of(case: Case) -> Job:
+    if not case.training:
         raise InputError(
             f"{case.id} is a command, which is a script already; use `repro watch` on it"
         )
     if case.unsupported:
         raise InputError(f"{case.id} cannot run: {case.unsupported}")
-    start = head(case, job.framework, attempt.stack if attempt else Stack(), clean, is_long)
-    if not is_long:
-        return start + short_body(job, case.tier, attempt)
-    wanted = [
-        (PACKAGE / "worker" / f"{module.format(folder_of(job.framework))}.py", name)
-        for module, names in [*_TRAINING.items(), *(_CHECK.items() if job.check else [])]
-        for name in names
-    ]
-    return start + render(
-        "long.py.jinja",
-        "repro.export",
-        name=clean(case.id),
-        code=bundle(wanted),
-        job=_literal(TrainingKind(case, job).worker_job()),
-        checks=job.check,
-    )
+    return case.training
 
 
-def _literal(value: object) -> str:
-    """As source, without the fields that are at their defaults."""
-    if dataclasses.is_dataclass(value):
-        fields = [(each, getattr(value, each.name)) for each in dataclasses.fields(value)]
-        parts = [f"{each.name}={_literal(own)}" for each, own in fields if own != each.default]
-        return _enclosed(type(value).__name__, parts)
-    if isinstance(value, tuple):
-        if all(isinstance(item, int) for item in value):
-            return textwrap.fill(repr(value), 80, subsequent_indent=" " * 4)
-        return _enclosed("", [_literal(item) for item in value])
-    return ascii(value)
+def training_lines(case: Case, attempt: Attempt | None = None) -> list[str]:
+    """`attempt` gives the release of Keras, and what the script must look for."""
+    job, stack = job_of(case), attempt.stack if attempt else Stack()
+    # Before 2.6, Keras was no package of its own, and had TensorFlow's release.
+    builder = builder_of(job, release(stack.keras or stack.release) or NEWEST)
+    lines = [*builder.imports(), *builder.settings(), *builder.whole(), *builder.batches()]
+    if attempt and attempt.outcome == "fallback":
+        asked = job.cudnn and job.tier == "gpu"
+        said = f"fallback: the graph that trains has {'no' if asked else 'an'} operation of cuDNN"
+        return [*lines, *builder.proof(), f"if through_cudnn != {asked}: sys.exit({said!r})"]
+    return lines + builder.loop(bool(attempt and "loss-possible" in attempt.properties))
 
 
-def _enclosed(name: str, parts: list[str]) -> str:
-    if name and len(line := f"{name}({', '.join(parts)})") < 84 and "\n" not in line:
-        return line
-    return f"{name}(\n" + textwrap.indent("".join(f"{part},\n" for part in parts), " " * 4) + ")"
+def short_script(head: str, lines: list[str]) -> str:
+    return head + "\n".join([*lines, 'print("finished")\n'])
+
+
+def long_script(case: Case, stack: Stack, clean: Callable[[str], str] = str) -> str:
+    job, files = job_of(case), {}
+    for path in sorted((PACKAGE / "worker").rglob("*.py")):
+        name = path.relative_to(PACKAGE)
+        if not any(part.startswith(_NOT_FOR_A_MODEL) for part in name.parts):
+            files[name.as_posix()] = path.read_text(encoding="utf-8")
+    literal = pprint.pformat(changed(job.with_model(source="")), sort_dicts=False, compact=True)
+    body = render("long.py.jinja", "repro.export", name=clean(case.id), job=literal, files=files)
+    return head(case, job.framework, stack, clean) + body

@@ -1,10 +1,11 @@
 """Run an exported script, to see that it fails alike and to gather what a vendor will ask for."""
 
 import contextlib
+import dataclasses
+import math
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,13 +13,12 @@ from msgspec.structs import replace
 
 from repro.cases.case import Case, Command
 from repro.cases.vary import vary
+from repro.common.errors import InputError, NothingToRunError
 from repro.diagnosis.logtext import plain, printable
-from repro.errors import InputError, NothingToRunError
-from repro.records import Attempt
-from repro.runner.replay import OutOfTimeError, Replay
-from repro.runner.run import open_run
-from repro.runner.settings import RunnerSettings
+from repro.records.journal import Attempt
+from repro.runner.replay import OutOfTimeError, Replay, Search
 from repro.worker.frameworks import TRAITS
+from repro.worker.protocol import WITNESS_LINES
 
 _FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 3, 20
 _LOGGED_CALL = re.compile(r"^I! CuDNN .* function (\w+)\(\) called:\s*(?:\ni! .*)+", re.M)
@@ -54,24 +54,38 @@ def log_of(attempt: Attempt) -> str:
     return Path(attempt.log).read_text("utf-8", "replace") if attempt.log else ""
 
 
+def witness(model: Case, failure: Attempt, flaky: bool, search: Search) -> list[str]:
+    """Run the case again, for the lines of the call in which its check fails, and their data."""
+    chased = (list(failure.properties) or None) if failure.outcome == "wrong-result" else []
+    settings = replace(search.settings, witness=str(search.folder.absolute()), chased=chased)
+    search, lines, found = (
+        dataclasses.replace(search, settings=settings),
+        search.folder / WITNESS_LINES,
+        [],
+    )
+    with (
+        contextlib.suppress(OutOfTimeError, InputError, NothingToRunError),
+        search.open("export", model, since=math.inf) as replay,
+    ):
+        attempts = (replay.attempt(model, None) for _ in range(_MOST_ATTEMPTS if flaky else 1))
+        if any(each.outcome == failure.outcome for each in attempts) and lines.exists():
+            found = lines.read_text("utf-8").splitlines()
+    lines.unlink(missing_ok=True)
+    return found
+
+
 def try_script(
-    model: Case,
-    script: Path,
-    failure: Attempt,
-    flaky: bool,
-    settings: RunnerSettings,
-    seconds: float,
-    say: Callable[[str], None],
-    only_if_alike: bool = False,
+    model: Case, script: Path, failure: Attempt, flaky: bool, search: Search, only_if_alike: bool
 ) -> ScriptTrial:
     """With `only_if_alike`, a script that does not fail alike will be given up."""
     framework = model.framework or (failure.watched and failure.watched.framework)
     assert framework
-    trial, python = ScriptTrial(), settings.environments.python(model)
+    trial, python = ScriptTrial(), search.settings.environments.python(model)
     case = script_case(model, python, script)
+    if failure.outcome == "incomplete" and isinstance(case.job, Command):
+        case = replace(case, job=replace(case.job, steps=model.steps))
     try:
-        with open_run(script.parent / "runs", "export", case, settings) as run:
-            replay = Replay(run, [], seconds, say)
+        with search.open("export", case, since=math.inf) as replay:
             while len(trial.attempts) < (
                 _MOST_ATTEMPTS if flaky and not trial.alike else _FEWEST_ATTEMPTS
             ):
@@ -99,7 +113,7 @@ def try_script(
 
 def _is_alike(attempt: Attempt, failure: Attempt) -> bool:
     if failure.outcome in ("wrong-result", "fallback"):  # which a script can only raise
-        return bool(re.search(rf"(?m)(^|Stop: ){failure.outcome}\b", attempt.tail))
+        return bool(re.search(rf"(?m)^{failure.outcome}:", attempt.tail))
     if failure.cause == "unknown" and _exception(attempt) != _exception(failure):
         return False  # any mistake in a script ends with exit 1 and no known cause
     same_end = attempt.ending == failure.ending or failure.outcome == "hung"

@@ -1,14 +1,21 @@
-"""Which GPUs this run may use, and whether one still works."""
+"""Which GPUs this run may use, whether one still works, and leases on them."""
 
+import contextlib
 import os
+import sys
+import time
+from collections.abc import Callable, Iterator
 from functools import cache
+from pathlib import Path
 
+from filelock import FileLock, Timeout
 from msgspec.structs import asdict, replace
 
-from repro.gpu import child
+from repro.common.errors import StorageError
+from repro.gpu.child import COMMAND
 from repro.gpu.messages import CudaCards, Gpu, Health, Listing, Memory
 from repro.gpu.xids import bus_address
-from repro.isolation.asking import ask
+from repro.isolation.supervisor import ask
 
 LIST_PATIENCE = 60.0
 PROBE_PATIENCE = 60.0
@@ -43,14 +50,14 @@ class Machine(Listing, frozen=True):
 
 @cache
 def machine() -> Machine:
-    reply = ask(Listing, [*child.COMMAND, "list"], os.environ, LIST_PATIENCE)
+    reply = ask(Listing, [*COMMAND, "list"], os.environ, LIST_PATIENCE)
     found = reply.answer or Listing(error="no answer")
     return replace(Machine(**asdict(found)), gpus=_completed_by_cuda(found.gpus))
 
 
 def ask_cuda() -> CudaCards:
     env = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
-    return ask(CudaCards, [*child.COMMAND, "cuda"], env, LIST_PATIENCE).answer or CudaCards()
+    return ask(CudaCards, [*COMMAND, "cuda"], env, LIST_PATIENCE).answer or CudaCards()
 
 
 def _completed_by_cuda(gpus: list[Gpu]) -> list[Gpu]:
@@ -98,15 +105,51 @@ def visible(gpus: list[Gpu], variable: str | None) -> list[Gpu]:
 
 def free_bytes(gpu: Gpu) -> int | None:
     """Just now. It means little without the card's lease, since our own attempts fill cards."""
-    reply = ask(Memory, [*child.COMMAND, "memory", gpu.uuid], os.environ, LIST_PATIENCE)
+    reply = ask(Memory, [*COMMAND, "memory", gpu.uuid], os.environ, LIST_PATIENCE)
     return (reply.answer or Memory()).free_bytes
 
 
 def probe(gpu: Gpu) -> Health:
     env = {**os.environ, "CUDA_VISIBLE_DEVICES": gpu.uuid}
-    reply = ask(Health, [*child.COMMAND, "probe", gpu.uuid], env, PROBE_PATIENCE)
+    reply = ask(Health, [*COMMAND, "probe", gpu.uuid], env, PROBE_PATIENCE)
     if not reply.answer:
         return Health(fault=f"its health probe {'hung' if reply.ending.timeout else 'crashed'}")
     if reply.answer.fault:
         return Health(fault=f"it failed its health probe: {reply.answer.fault}")
     return reply.answer
+
+
+@contextlib.contextmanager
+def lease(candidates: Callable[[], list[Gpu]]) -> Iterator[Gpu | None]:
+    """Wait for the first free GPU. None once there are no candidates left."""
+    while gpus := candidates():
+        for gpu in gpus:
+            if lock := _try_lock(gpu):
+                try:
+                    # Its last holder may have retired it just before letting go.
+                    if gpu in candidates():
+                        yield gpu
+                        return
+                finally:
+                    lock.release()
+        time.sleep(0.1)
+    yield None
+
+
+def _try_lock(gpu: Gpu) -> FileLock | None:
+    # Not the temporary folder: CI jobs and Slurm give each job its own.
+    shared = os.environ.get("PROGRAMDATA", "C:\\") if sys.platform == "win32" else "/tmp"
+    folder = Path(os.environ.get("REPRO_LEASE_DIR") or Path(shared, "cudnn-rnn-repro-leases"))
+    try:
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            folder.chmod(0o777)
+        lock = FileLock(folder / f"{gpu.uuid.replace('/', '-')}.lock", mode=0o666)
+        lock.acquire(blocking=False)
+    except Timeout:
+        return None
+    except OSError as error:
+        raise StorageError(
+            f"cannot lease a GPU in {folder}: {error}; set REPRO_LEASE_DIR"
+        ) from None
+    return lock

@@ -16,10 +16,9 @@ import psutil
 from msgspec.structs import asdict
 
 from repro.gpu import child, messages
-from repro.gpu.event_log import Event, events_since
 from repro.gpu.messages import Gpu, Quantity, Sighting
-from repro.gpu.xids import KERNEL_LOG, KernelLog, Xid, is_excused, merge
-from repro.records import GpuReadings
+from repro.gpu.xids import KERNEL_LOG, Event, KernelLog, Xid, events_since, is_excused, merge
+from repro.records.journal import GpuReadings
 
 _PATIENCE = 10.0
 _START_PATIENCE = 30.0  # a card without persistence mode starts slowly

@@ -7,11 +7,11 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from repro.isolation.output import Output
+from repro.common.paths import WORKER
 from repro.isolation.posix import KeptProcess
 from repro.isolation.process import KeeperLostError
+from repro.isolation.progress import Output
 from repro.isolation.supervisor import pump
-from repro.shipped import WORKER
 
 # Each holds a framework in memory.
 _MAX_PARENTS = 4

@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
+from repro.common.paths import WORKER
 from repro.isolation.process import KeeperLostError
-from repro.shipped import WORKER
 from repro.worker.protocol import CHANNEL_PATH_VARIABLE, CHANNEL_VARIABLE
 
 GRACE = 1.0

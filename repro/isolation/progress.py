@@ -3,37 +3,85 @@
 import copy
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import threading
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 import msgspec
 
-from repro.isolation.output import Output
-from repro.records import Sample, Watched
-from repro.vocabulary import Phase
-from repro.worker.protocol import Call, Proof, Stopped
+from repro.records.journal import Sample
+from repro.records.observed import Told
+from repro.worker import protocol
+from repro.worker.protocol import Stopped
 
+HEAD_BYTES = TAIL_BYTES = 2**19
+_LONGEST_MESSAGE = 1024
+_MOST_RESCUED = 10
+_SHORTEST_SECRET = 4  # hiding every "1" would garble the log, and give the secret away
 _MAX_LINE = 2**20
 _ORIGIN = re.compile(rb"(\d{1,20}) (\d{1,20}) ")
 
 
-@dataclass
-class Told:
-    """What a process has said of its work."""
+class Output:
+    def __init__(self) -> None:
+        # Given output that is about to be left out, it returns the lines that must not be.
+        self.rescue: Callable[[bytes], Iterable[bytes]] = lambda _: ()
+        self.echo: Callable[[bytes], None] = lambda _: None
+        self._lock = threading.Lock()
+        self._head, self._tail = bytearray(), bytearray()
+        self._total = self._saved = 0
+        self._last_dropped = b""
+        self._rescued: dict[bytes, None] = {}
+        self._secrets: list[bytes] = []
 
-    steps: int = 0
-    phase: Phase = "startup"
-    proof: Proof | None = None
-    first_loss: float | None = None
-    last_loss: float | None = None
-    errors: dict[str, float] = field(default_factory=dict)
-    samples: list[Sample] = field(default_factory=list)
-    stopped: Stopped | None = None
-    finished: bool = False
-    watched: Watched | None = None
-    calls: list[Call] = field(default_factory=list)
-    loaded: dict[str, list[str]] | None = None  # files of replaced packages, if it could tell
+    def hide(self, secrets: Iterable[str]) -> None:
+        """Have these overwritten with stars wherever they are printed."""
+        self._secrets = [each.encode() for each in secrets if len(each) >= _SHORTEST_SECRET]
+
+    def add(self, data: bytes) -> None:
+        self.echo(data)
+        with self._lock:
+            room = HEAD_BYTES - len(self._head)
+            self._head += data[:room]
+            self._tail += data[room:]
+            self._total += len(data)
+            if (excess := len(self._tail) - TAIL_BYTES) > 0:
+                self._drop(excess)
+
+    def _drop(self, count: int) -> None:
+        before = self._last_dropped or bytes(self._head[-_LONGEST_MESSAGE:])
+        if len(self._rescued) < _MOST_RESCUED:
+            around = before + self._tail[: count + _LONGEST_MESSAGE]
+            self._rescued |= dict.fromkeys(self.rescue(around))
+        self._last_dropped = (before + self._tail[:count])[-_LONGEST_MESSAGE:]
+        del self._tail[:count]
+
+    def kept(self) -> bytes:
+        with self._lock:
+            return self._kept()
+
+    def unsaved(self) -> tuple[int, bytes] | None:
+        """The offset from which the kept output has changed since the last call, and the rest."""
+        with self._lock:
+            if self._saved == self._total:
+                return None
+            intact = self._total <= HEAD_BYTES + TAIL_BYTES
+            offset = self._saved if intact else min(self._saved, HEAD_BYTES)
+            # The start of a secret may have been saved before its end showed what it was.
+            offset = max(0, offset - max(map(len, self._secrets), default=0))
+            self._saved = self._total
+            return offset, self._kept()[offset:]
+
+    def _kept(self) -> bytes:
+        gap = b""
+        if dropped := self._total - len(self._head) - len(self._tail):
+            among = ", among them:" if self._rescued else ""
+            notice = f"[repro: {dropped:,} bytes left out{among}]".encode()
+            gap = b"\n".join([b"", notice, *self._rescued, b""])
+        kept = bytes(self._head + gap + self._tail)
+        for secret in self._secrets:
+            kept = kept.replace(secret, b"*" * len(secret))
+        return kept
 
 
 class Progress:
@@ -83,3 +131,38 @@ class Progress:
 
     def take_event(self, event: object) -> None:
         """Called with each valid event."""
+
+
+class WorkerProgress(Progress):
+    def __init__(self, card_bytes: Callable[[], int | None] = lambda: None) -> None:
+        """`card_bytes` gives what the attempt holds of the card."""
+        super().__init__(protocol.Event.__subclasses__())
+        self._card_bytes = card_bytes
+
+    @property
+    def under_way(self) -> bool:
+        """Start-up lasts through the first step, which loads libraries and traces graphs."""
+        return self.told.steps > 0 or self.told.phase == "exit"
+
+    def take_event(self, event: object) -> None:
+        told = self.told
+        match event:
+            case protocol.Entered(phase):
+                told.phase = phase
+            case protocol.Stepped(step):
+                told.steps = step
+            case protocol.Sampled(step, seconds, host_bytes, device_bytes):
+                told.steps = step
+                told.samples.append(
+                    Sample(step, seconds, host_bytes, device_bytes, self._card_bytes())
+                )
+            case protocol.Proved(proof, first_loss):
+                told.proof, told.first_loss = proof, first_loss
+            case protocol.Broken():  # it stands, whatever then becomes of the worker
+                told.broken.append(event)
+                told.stopped = told.stopped or Stopped("wrong-result", str(event), told.phase)
+            case protocol.Stopped():
+                told.stopped = told.stopped or event
+            case protocol.Finished(last_loss, errors):
+                told.finished, told.last_loss, told.errors = True, last_loss, errors
+        self.beats += 1

@@ -6,17 +6,23 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from msgspec.structs import replace
 
 from repro.cases.case import Limits
-from repro.endings import Limit
 from repro.isolation.process import KeeperLostError, Process
-from repro.isolation.progress import Progress, Told
+from repro.isolation.progress import Progress
+from repro.isolation.spawning import spawn
+from repro.outcomes.endings import Limit
+from repro.records.observed import Told
 
 NO_LIMITS = Limits(total=math.inf, startup=None, stall=None, check=0)
 _TICK = 0.1
 _READ = 2**16
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -76,13 +82,9 @@ def supervise(
         progress.take_output(data)
         progress.holds_it_up = False
 
+    pipes = [(process.output, take_output), (process.events, progress.take_events)]
     readers = [
-        threading.Thread(target=pump, args=(pipe, take), daemon=True)
-        for pipe, take in [
-            (process.output, take_output),
-            (process.events, progress.take_events),
-        ]
-        if pipe is not None
+        threading.Thread(target=pump, args=p, daemon=True) for p in pipes if p[0] is not None
     ]
     code = timeout = None
     try:
@@ -124,3 +126,36 @@ def pump(pipe: int, take: Callable[[bytes], None], close: bool = True) -> None:
     finally:
         if close:
             os.close(pipe)
+
+
+@dataclass(frozen=True)
+class Reply(Generic[T]):
+    answers: list[T]
+    ending: Ending
+    output: bytes
+
+    @property
+    def answer(self) -> T | None:
+        """The last that it gave."""
+        return self.answers[-1] if self.answers else None
+
+
+def ask(
+    kind: type[T],
+    command: Sequence[str],
+    env: Mapping[str, str],
+    seconds: float,
+    folder: str | None = None,
+) -> Reply[T]:
+    answers: list[T] = []
+
+    class Answers(Progress):
+        def take_event(self, event: object) -> None:
+            assert isinstance(event, kind)
+            answers.append(event)
+
+    progress = Answers([kind])
+    ending = supervise(
+        spawn(command, env, folder=folder), progress, replace(NO_LIMITS, total=seconds)
+    )
+    return Reply(answers, ending, progress.output.kept())

@@ -1,27 +1,26 @@
-"""The one function that gives an attempt its outcome. A pass must be earned: it comes last."""
+"""Only this package gives an attempt an outcome. A pass must be earned: it comes last."""
 
 import dataclasses
 import signal
 import sys
 from collections.abc import Collection
+from typing import Any
 
 from msgspec.structs import replace
 
 from repro.cases.case import Case
-from repro.causes import fatal_causes
+from repro.common.wording import duration, size
 from repro.diagnosis.diagnose import crash_lines, diagnose, lines_showing
 from repro.diagnosis.logtext import tail
 from repro.diagnosis.shapes import find_shape
-from repro.endings import is_crash, name_ending, name_timeout, never_started
 from repro.judge import samples
+from repro.judge.completion import Ruling, completion
 from repro.judge.lookup import with_advice, with_risks
-from repro.judge.observed import CutOff, Exited, Lost, Observed, TimedOut
-from repro.kinds import kind_of
-from repro.kinds.kind import Ruling
-from repro.kinds.leaks import find_leak
-from repro.records import Attempt, Excuse, GpuReadings
-from repro.vocabulary import Cause, Signature
-from repro.wording import duration, size
+from repro.judge.samples import find_leak
+from repro.outcomes.endings import is_crash, name_ending, name_timeout, never_started
+from repro.outcomes.vocabulary import Cause, Signature, fatal_causes
+from repro.records.journal import Attempt, Excuse, GpuReadings
+from repro.records.observed import CutOff, Exited, Lost, Observed, TimedOut
 from repro.worker.protocol import Call
 
 _WAITS = {
@@ -30,6 +29,18 @@ _WAITS = {
     "total": "still running after",
     "check": "the check was still running after",
 }
+
+
+def begun(**facts: Any) -> Attempt:
+    """As an attempt stands if its end is never written."""
+    return Attempt(outcome="lost", **facts)
+
+
+def not_run(
+    attempt: Attempt, reason: str, excuse: Excuse | None = None, cause: Cause = "none"
+) -> Attempt:
+    facts = {"reason": reason, "excuse": excuse, "cause": cause}
+    return replace(attempt, outcome="not-run", **facts, advice=[], known_faults=[], next=None)
 
 
 def judge(
@@ -52,6 +63,7 @@ def judge(
         first_loss=told.first_loss,
         last_loss=told.last_loss,
         errors=told.errors,
+        broken=told.broken,
         step_seconds=samples.step_seconds(told.samples),
         memory_bytes=samples.peak_memory(told.samples),
         samples=samples.thinned(told.samples),
@@ -69,8 +81,7 @@ def judge(
             f"it ran out of memory, which is no fault here: it needs an estimated "
             f"{size(squeeze.estimate)}, and only {size(squeeze.free)} were free"
         )
-        facts = {"outcome": "not-run", "excuse": "too-big", "cause": "none", "reason": reason}
-        return replace(attempt, **facts, advice=[], known_faults=[], next=None)
+        return not_run(attempt, reason, None if squeeze.is_demanded else "too-big")
     return attempt
 
 
@@ -136,7 +147,7 @@ def _own_ruling(case: Case, observed: Observed) -> Ruling:
         case TimedOut(limit, seconds):
             return Ruling("hung", f"{_WAITS[limit]} {duration(seconds)}, so it was killed")
         case Exited(0):
-            return kind_of(case).completion(observed.told, observed.may_stop_early)
+            return completion(case, observed.told, observed.may_stop_early)
         case Exited(code):
             earlier = f"before that, {stopped.reason}" if stopped else None
             return Ruling("crashed" if is_crash(code) else "error", earlier)

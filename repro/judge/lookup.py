@@ -3,14 +3,14 @@
 import dataclasses
 from collections.abc import Iterator
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from repro.cases.case import Case
 from repro.diagnosis import advice
 from repro.diagnosis.clues import Clues
 from repro.diagnosis.diagnose import Diagnosis
 from repro.diagnosis.known_faults import Facts, matching
-from repro.records import Attempt, Stack
+from repro.records.journal import Attempt, Stack
 
 # With these, the outcome is the whole finding, and no log holds a sign to advise on.
 _SELF_EXPLAINING = ("wrong-result", "leaked", "hung", "incomplete", "lost")
@@ -24,7 +24,7 @@ def with_advice(attempt: Attempt, case: Case, diagnosis: Diagnosis) -> Attempt:
     if no_cudnn and not attempt.cause.startswith("cudnn-"):
         clues = replace(clues, cudnn=None)  # its faults are not to blame
     failure = {key: getattr(attempt, key) for key in ("failed", "outcome", "cause", "phase")}
-    failure |= {"device": device} if device else {}
+    failure |= {"broken": attempt.properties} | ({"device": device} if device else {})
     known = matching(clues, [*calls, *diagnosis.calls], failure, diagnosis.texts)
     attempt = replace(attempt, known_faults=[fault.name for fault in known], next="triage")
     if attempt.cause == "unknown" and attempt.outcome in _SELF_EXPLAINING:
@@ -98,8 +98,8 @@ def _calls(attempt: Attempt, case: Case) -> Iterator[Facts]:
     elif attempt.cause.startswith("cudnn-") or not asked:  # it died in its first step
         through_cudnn = attempt.cause.startswith("cudnn-")
     for number, layer in enumerate(job.model.recurrent):
-        yield asdict(layer) | {
-            "cell": layer.cell,
+        yield dataclasses.asdict(layer) | {
+            "cell": layer.type,
             "directions": layer.directions,
             "follows_another": number > 0,
             "seq_length": job.model.seq_length,

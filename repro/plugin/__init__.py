@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from repro.errors import InputError, ReproError, with_next
+from repro.common.errors import InputError, ReproError, with_next
+from repro.common.paths import SUITE
 from repro.plugin.options import pytest_addoption, refuse_mistyped_tier, tiers_asked_for
-from repro.shipped import SUITE
 
 __all__ = ["pytest_addoption"]
 

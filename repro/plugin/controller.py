@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from repro.analysis.verdict import verdict
-from repro.errors import InputError, ReproError
+from repro.common.errors import InputError, ReproError
+from repro.common.wording import command_line, inert, parse_duration
+from repro.outcomes.vocabulary import Tier
 from repro.plugin.fleet import Fleet
 from repro.plugin.live import TerminalAudience
 from repro.plugin.request import is_fleet, read_header, read_request
@@ -14,8 +16,6 @@ from repro.plugin.suite import Suite, interrupt_on_sigterm
 from repro.report import text
 from repro.runner.run import OpenRun, record_refusal
 from repro.store.run import Run
-from repro.vocabulary import Tier
-from repro.wording import command_line, inert, parse_duration
 
 _EXPOSURE_LINES = 6
 

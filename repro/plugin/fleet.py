@@ -17,15 +17,15 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from repro.errors import StorageError
+from repro.common.errors import StorageError
+from repro.common.wording import duration
 from repro.gpu.devices import machine
-from repro.judge.observed import Lost
 from repro.plugin.link import Link
 from repro.plugin.request import is_fleet
-from repro.records import Problem
+from repro.records.journal import Problem
+from repro.records.observed import Lost
 from repro.report import text
 from repro.runner.run import OpenRun
-from repro.wording import duration
 
 _WATCH_INTERVAL = 0.5
 

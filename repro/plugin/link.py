@@ -4,15 +4,17 @@ import contextlib
 import queue
 import threading
 import time
-from typing import Any
+from functools import cache, partial
+from types import GenericAlias
+from typing import Any, cast, get_type_hints
 
 import execnet
 import msgspec
 import pytest
 
-from repro.errors import StorageError
+from repro.common.errors import StorageError
 from repro.plugin.suite import Suite
-from repro.records import Checkpoint, Ended, Record, Started
+from repro.records.journal import Ended, Started
 from repro.runner.recorder import Recorder
 from repro.runner.run import Runner
 from repro.runner.settings import Request
@@ -20,33 +22,11 @@ from repro.runner.settings import Request
 _HEARTBEAT = 0.5
 
 
-class _Append(msgspec.Struct, tag=True):
-    record: Record
-
-
-class _Save(msgspec.Struct, tag=True):
-    attempt_id: str
-    state: Checkpoint
-    output: tuple[int, bytes] | None
-
-
-class _Share(msgspec.Struct, tag=True):
-    host: str | None
-
-
-class _Retired(msgspec.Struct, tag=True):
-    pass
-
-
-_Call = _Append | _Save | _Share | _Retired
-_CALLS: msgspec.msgpack.Decoder[_Call] = msgspec.msgpack.Decoder(_Call)
-
-
 def connect(config: pytest.Config) -> None:
     """Set an xdist worker up."""
     encoded, channel = config.workerinput["repro"]  # type: ignore[attr-defined]
     request = msgspec.msgpack.decode(encoded, type=Request)
-    runner = Runner(request, _RemoteRecorder(channel))
+    runner = Runner(request, cast(Recorder, _RemoteRecorder(channel)))
     config.pluginmanager.register(Suite(config, request, runner), "repro-suite")
 
 
@@ -57,22 +37,13 @@ class _RemoteRecorder:
         channel.setcallback(self._replies.put, endmarker=("the controller has gone", None))
         threading.Thread(target=self._beat, daemon=True).start()
 
-    def share(self, host: str | None) -> float:
-        return float(self._call(_Share(host)))
+    def __getattr__(self, method: str) -> Any:
+        return partial(self._call, method)
 
-    def append(self, record: Record) -> None:
-        self._call(_Append(record))
-
-    def save(self, attempt_id: str, state: Checkpoint, output: tuple[int, bytes] | None) -> None:
-        self._call(_Save(attempt_id, state, output))
-
-    def retired(self) -> dict[str, str]:
-        return dict(self._call(_Retired()))
-
-    def _call(self, call: _Call) -> Any:
+    def _call(self, method: str, *arguments: object) -> Any:
         """Wait for the reply, so that a start is on disk before the attempt begins."""
         try:
-            self._channel.send(msgspec.msgpack.encode(call))
+            self._channel.send((method, msgspec.msgpack.encode(arguments)))
         except OSError:
             raise StorageError("the controller has gone") from None
         error, result = self._replies.get()
@@ -84,7 +55,7 @@ class _RemoteRecorder:
     def _beat(self) -> None:
         with contextlib.suppress(OSError):
             while True:
-                self._channel.send(b"")
+                self._channel.send(None)
                 time.sleep(_HEARTBEAT)
 
 
@@ -99,28 +70,24 @@ class Link:
         self.channel = gateway.newchannel()
         self.channel.setcallback(self._serve)
 
-    def _serve(self, message: bytes) -> None:
+    def _serve(self, message: tuple[str, bytes] | None) -> None:
         self.silence = 0.0
         if not message:
             return
+        method, encoded = message
+        arguments = msgspec.msgpack.decode(encoded, type=_arguments_of(method))
+        if arguments and isinstance(record := arguments[0], Started | Ended):
+            self.attempt_id = record.attempt.id if isinstance(record, Started) else None
         reply: tuple[str | None, object]
         try:
-            reply = None, self._answer(_CALLS.decode(message))
+            reply = None, getattr(self._recorder, method)(*arguments)
         except StorageError as error:
             reply = str(error), None
         with contextlib.suppress(OSError):
             self.channel.send(reply)
 
-    def _answer(self, call: _Call) -> object:
-        match call:
-            case _Append(record):
-                if isinstance(record, Started | Ended):
-                    self.attempt_id = record.attempt.id if isinstance(record, Started) else None
-                self._recorder.append(record)
-            case _Save(attempt_id, state, output):
-                self._recorder.save(attempt_id, state, output)
-            case _Share(host):
-                return self._recorder.share(host)
-            case _Retired():
-                return self._recorder.retired()
-        return None
+
+@cache
+def _arguments_of(method: str) -> Any:
+    *types, _ = get_type_hints(getattr(Recorder, method)).values()
+    return GenericAlias(tuple, tuple(types))

@@ -8,9 +8,9 @@ from difflib import get_close_matches
 import pytest
 from _pytest.mark.expression import Expression
 
-from repro.errors import InputError, suggest
-from repro.shipped import SUITE
-from repro.vocabulary import FRAMEWORKS, TIERS, Tier
+from repro.common.errors import InputError, suggest
+from repro.common.paths import SUITE
+from repro.outcomes.vocabulary import FRAMEWORKS, TIERS, Tier
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -12,19 +12,18 @@ from repro.analysis.compare import known_failures
 from repro.analysis.rates import MAX_BOUND
 from repro.cases.case import digest
 from repro.cases.matrix import find_matrix, frameworks_in, load_matrix, pick
-from repro.cases.own_tests import cases_of_tests
-from repro.cases.pins import as_options, by_name, parse_pins
-from repro.cases.settings import TestsSettings
-from repro.errors import InputError
-from repro.records import JOURNAL_VERSION, Opened
-from repro.runner.bound import with_evidence
-from repro.runner.collecting import Collector
+from repro.cases.resolve import TestsSettings, cases_of_tests
+from repro.common.errors import InputError
+from repro.common.paths import MATRICES, SUITE
+from repro.common.versions import as_options, by_name, parse_pins
+from repro.common.wording import parse_duration
+from repro.outcomes.vocabulary import Tier
+from repro.records.journal import JOURNAL_VERSION, Opened
+from repro.runner.schedule import with_evidence
 from repro.runner.settings import DEFAULT_ISOLATION, Request, RunnerSettings
-from repro.shipped import MATRICES, SUITE
 from repro.stacks.environment import parse_framework, parse_pythons
 from repro.store.finding import load_latest
-from repro.vocabulary import Tier
-from repro.wording import parse_duration
+from repro.watch.own_tests import Collector
 
 # What CI systems give every job of one array.
 _LABEL_VARIABLES = ["GITHUB_RUN_ID", "CI_PIPELINE_ID", "SLURM_ARRAY_JOB_ID"]

@@ -11,13 +11,13 @@ import pytest
 from msgspec.structs import asdict
 
 from repro.cases.case import Case
-from repro.errors import ReproError
-from repro.records import Attempt
+from repro.common.errors import ReproError
+from repro.common.paths import SUITE
+from repro.common.wording import inert
+from repro.outcomes.vocabulary import Tier
+from repro.records.journal import Attempt
 from repro.runner.run import Runner
 from repro.runner.settings import Request
-from repro.shipped import SUITE
-from repro.vocabulary import Tier
-from repro.wording import inert
 
 # For what surrounds an attempt: surveying, preloading, escalating and probing.
 _BACKSTOP_SLACK = 900.0

@@ -1,16 +1,96 @@
-"""`repro report` as text: one run, or a fleet. What changed comes before any traceback."""
+"""`repro report` in words: what changed, the gate and the fleet. Tracebacks come last."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from repro.analysis.gate import Gate
-from repro.analysis.latest import Latest
+from repro.analysis import headlines
+from repro.analysis.gate import Gate, Objection, Row
+from repro.analysis.latest import Changes, Latest
 from repro.analysis.verdict import verdict
-from repro.report import gate as words
+from repro.common.wording import command_line, counted, duration, inert
 from repro.report import text
-from repro.wording import command_line, inert
 
+_MOST_LINES = 30
 _EXPOSURE_LINES = 30
+
+
+def headline(latest: Latest) -> str:
+    return f"{verdict(latest.run).headline} {latest.changes.headline}"
+
+
+def is_fleet(gate: Gate) -> bool:
+    return len({row.box for row in gate.rows}) > 1
+
+
+def fleet_headline(gate: Gate) -> str:
+    every = {row.box for row in gate.rows}
+    bad = {row.box for row in gate.rows if row.decision != "go"}
+    return headlines.of_fleet(len(every - bad), len(every))
+
+
+def change_lines(changes: Changes) -> list[str]:
+    """On a first run every case is new, and only those that failed are worth a line."""
+    cases = [each for each in changes.cases if each.failed or not changes.first_run]
+    return _first([f"{each}: {each.case}" for each in cases])
+
+
+def table(gate: Gate) -> list[list[str]]:
+    return [["machine", "verdict", "failing steps", "last run", "stack"], *map(_row, gate.rows)]
+
+
+def _row(row: Row) -> list[str]:
+    bound = f"under 1 in {row.bound:,}" if (row.bound or 0) > 1 else "no bound"
+    age = "none" if row.age_seconds is None else f"{duration(round(row.age_seconds))} ago"
+    return [row.box, row.verdict, bound, age, row.stack]
+
+
+def objection_lines(gate: Gate) -> list[str]:
+    def line(each: Objection) -> str:
+        subject = ", ".join(filter(None, [each.box if is_fleet(gate) else "", each.case]))
+        time = f", about {duration(each.seconds)}" if each.seconds else ""
+        return ": ".join(filter(None, [subject, each.reason + time]))
+
+    return _first(list(dict.fromkeys(map(line, gate.objections))))
+
+
+def details(gate: Gate, gated: bool) -> list[str]:
+    """What goes under the headline. The gate's own has said a lone objection already."""
+    lines = objection_lines(gate)
+    if not gated:
+        return lines
+    return [gate.question, *(lines if gate.missing_steps or lines[1:] else []), *gate.caveats]
+
+
+def next_command(latest: Sequence[Latest], gate: Gate, history: Path | None) -> str | None:
+    """To make what is missing, where that is in a latest run's own matrix."""
+    curable = {
+        each.case
+        for each in gate.objections
+        if each.case and (each.seconds or not each.missing_steps)
+    }
+    lacking = [each.run for each in latest if curable & each.run.cases.keys()]
+    if gate.decision != "not enough evidence" or not lacking:
+        return None
+    run = lacking[0]
+    tier = "cpu" if {case.tier for case in run.cases.values()} == {"cpu"} else "gpu"
+    # With the interpreters and packages that make it the same stack.
+    used = next((attempt.rerun for attempt in run.attempts if attempt.rerun), None)
+    if not used:
+        return None
+    more = [f"--framework={name}" for name in run.header.frameworks]
+    more.append(f"--results={run.folders[0].parent}")
+    if gate.bound:
+        more.append(f"--bound={gate.bound}")
+        if history:
+            more.append(f"--history={history}")
+    start = used.rpartition(" -m ")[0].replace(" --no-check", "")
+    return f"{start} -m {tier} {command_line(more)}"
+
+
+def _first(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_LINES
+    return lines if more <= 0 else [*lines[:_MOST_LINES], f"and {counted(more, 'more case')}"]
 
 
 @dataclass(frozen=True)
@@ -27,14 +107,14 @@ class Report:
 
 def overview(report: Report, history: Path | None) -> str:
     gate, gated = report.gate, report.gated
-    sections = [[gate.headline, *words.details(gate, gated)]] if gated else []
-    if words.is_fleet(gate) or not report.is_one_run:
-        sections += [[words.fleet_headline(gate)], text.aligned(words.table(gate))]
-        sections += [] if gated else [words.details(gate, gated)]
+    sections = [[gate.headline, *details(gate, gated)]] if gated else []
+    if is_fleet(gate) or not report.is_one_run:
+        sections += [[fleet_headline(gate)], text.aligned(table(gate))]
+        sections += [] if gated else [details(gate, gated)]
     sections += _one_run(report.latest[0]) if report.is_one_run else map(_brief, report.latest)
     runs = [each.run for each in report.latest]
     failing = [(run, a) for run in runs for a in run.attempts if a.failed and a.fails_run]
-    command = words.next_command(report.latest, gate, history) if gated else None
+    command = next_command(report.latest, gate, history) if gated else None
     if failing:
         one = command_line(["repro", "report", str(failing[0][0].folders[0])])
         command = text.next_command(failing[0][1]) if report.is_one_run else one
@@ -45,8 +125,8 @@ def overview(report: Report, history: Path | None) -> str:
 def _one_run(latest: Latest) -> list[list[str]]:
     run = latest.run
     return [
-        [words.headline(latest), f"run {run.name}, matrix {run.header.matrix}"],
-        words.change_lines(latest.changes),
+        [headline(latest), f"run {run.name}, matrix {run.header.matrix}"],
+        change_lines(latest.changes),
         *(
             [text.failures(attempts)]
             for attempts in run.by_key().values()
@@ -58,5 +138,5 @@ def _one_run(latest: Latest) -> list[list[str]]:
 
 
 def _brief(latest: Latest) -> list[str]:
-    lines = words.change_lines(latest.changes) + verdict(latest.run).caveats
-    return [f"{latest.name}: {words.headline(latest)}", *(f"  {line}" for line in lines)]
+    lines = change_lines(latest.changes) + verdict(latest.run).caveats
+    return [f"{latest.name}: {headline(latest)}", *(f"  {line}" for line in lines)]

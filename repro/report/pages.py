@@ -12,13 +12,13 @@ from repro.analysis.patterns import patterns
 from repro.analysis.rates import ASSUMPTION, Exposure, exposure, interval, upper_bound
 from repro.analysis.verdict import STATUSES, Verdict, status, verdict
 from repro.cases.axes import AXES
-from repro.records import JOURNAL_VERSION, Attempt
-from repro.report import gate as words
+from repro.records.journal import JOURNAL_VERSION, Attempt
+from repro.report import overview as words
 from repro.report import plots, triage
 from repro.report.overview import Report
 from repro.report.rendering import render
 from repro.store.run import Run
-from repro.store.triage import load_triages
+from repro.store.state import load_triages
 
 # A job summary may hold 1 MiB.
 _MARKDOWN_FAILURES = 30

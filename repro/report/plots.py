@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from repro.analysis.digest import Digest
+from repro.analysis.evidence import Digest
+from repro.common.wording import size
 from repro.store.run import Run
-from repro.wording import size
 
 WIDTH, HEIGHT = 200, 44
 _MOST_CHARTS = 60

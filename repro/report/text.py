@@ -12,13 +12,13 @@ from rich.text import Text
 from repro.analysis.patterns import patterns
 from repro.analysis.rates import ASSUMPTION, Exposure, exposure
 from repro.analysis.verdict import Verdict, status
-from repro.causes import causes
+from repro.common.wording import command_line, duration, inert, labelled, size
 from repro.diagnosis import advice
 from repro.diagnosis.known_faults import known_faults
-from repro.records import Attempt, GpuReadings
-from repro.report import calls
+from repro.outcomes.vocabulary import causes
+from repro.records.journal import Attempt, GpuReadings
 from repro.store.run import Run
-from repro.wording import command_line, duration, inert, labelled, size
+from repro.watch import calls
 
 _VERBS = {
     "error": "ended in an error",
@@ -56,6 +56,7 @@ def details(attempt: Attempt) -> list[tuple[str, str]]:
     sure = f" ({attempt.confidence} confidence)" if known else ""
     rows = [
         ("outcome", f"{attempt.outcome}: {attempt.reason}" if attempt.reason else ""),
+        ("also", "\n".join(map(str, attempt.broken[1:]))),
         ("cause", f"{attempt.cause}: {cause.meaning}{sure}"),
         ("evidence", "\n".join(attempt.evidence)),
         ("died in", calls.place(attempt)),

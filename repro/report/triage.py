@@ -2,9 +2,9 @@
 
 import msgspec
 
+from repro.common.wording import inert, labelled
 from repro.report.text import aligned
-from repro.store.triage import Blame, Experiment, Subject, Triage
-from repro.wording import inert, labelled
+from repro.store.state import Blame, Experiment, Subject, Triage
 
 _BLAMES: dict[Blame, str] = {
     "program": "The program",

@@ -1,30 +1,112 @@
-"""One attempt while it runs: start it, keep its state on disk, and observe how it ends."""
+"""One attempt: start it, forked or spawned, keep its state on disk, and observe how it ends."""
 
 import contextlib
 import math
 import os
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
-from repro.cases.case import Case
+from repro.cases.case import Case, Command
 from repro.cases.variables import revealed, secrets_in
-from repro.causes import fatal_causes
+from repro.common.paths import WORKER
 from repro.diagnosis.diagnose import crash_lines, lines_showing
+from repro.gpu.devices import machine
 from repro.gpu.messages import Gpu
 from repro.gpu.monitor import Monitors
+from repro.isolation.forking import CannotForkError, Parents
+from repro.isolation.process import Process
+from repro.isolation.progress import Output, Progress, WorkerProgress
+from repro.isolation.spawning import spawn
+from repro.isolation.steps import CommandProgress
 from repro.isolation.supervisor import Ending, supervise
-from repro.judge.observed import CutOff, End, Exited, Lost, Observed, TimedOut
-from repro.kinds import kind_of
-from repro.records import Attempt, Checkpoint
-from repro.runner.budget import OUT_OF_TIME, Allowance
-from repro.runner.launcher import Launch
+from repro.outcomes.vocabulary import fatal_causes
+from repro.records.journal import Attempt, Checkpoint
+from repro.records.observed import CutOff, End, Exited, Lost, Observed, TimedOut
 from repro.runner.recorder import Recorder
-from repro.runner.settings import Isolation
+from repro.runner.schedule import OUT_OF_TIME, Allowance
+from repro.runner.settings import Isolation, RunnerSettings
+from repro.watch.own_tests import with_hook
+from repro.watch.progress import WatchedProgress
+from repro.worker.protocol import CAPTURE_VARIABLE, UNWATCHED_VARIABLE, Order
 
+Launch = Callable[[Case, float | None, Sequence[Gpu], Output], tuple[Process, Isolation]]
+
+_THREAD_COUNTS = ["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"]
 _SAVE_INTERVAL = 0.2
+
+
+class Launcher:
+    def __init__(self, settings: RunnerSettings, note: Callable[[str], None]) -> None:
+        self._settings, self._note = settings, note
+        self._environments = settings.environments
+        self._parents = Parents(settings.core_dumps)
+
+    def launch(
+        self,
+        case: Case,
+        stop_after: float | None,
+        gpus: Sequence[Gpu],
+        output: Output,
+        spawned: bool,
+        captures: Path,
+    ) -> tuple[Process, Isolation]:
+        """`output` gets what the framework printed as it was preloaded."""
+        environment, dumps = self._environments.of(case), self._settings.core_dumps
+        env = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+        # It differs for every test, and would give each its own preloaded parent.
+        env.pop("PYTEST_CURRENT_TEST", None)
+        env = {name: value for name, value in env.items() if not name.startswith("PYTEST_XDIST")}
+        env.update(environment.variables if environment else ())
+        env |= revealed(case.env, os.environ)
+        if not (case.takes_every_gpu and gpus and list(gpus) == machine().usable):
+            env["CUDA_VISIBLE_DEVICES"] = gpus[0].uuid if gpus else "-1"
+        if overlay := self._environments.overlay(case):
+            env = overlay.applied(env)
+        if isinstance(job := case.job, Command):
+            if overlay and not job.watch:  # the hook says which files it loads
+                env[UNWATCHED_VARIABLE] = "1"
+            if self._settings.capture:
+                env[CAPTURE_VARIABLE] = str(captures.absolute())
+            hooked = job.watch or bool(overlay)
+            env = with_hook(env) if hooked else env
+            return spawn(
+                job.arguments, env, folder=job.folder, has_events=hooked, core_dumps=dumps
+            ), "spawn"
+        assert environment
+        python, framework = environment.interpreter, environment.framework
+        if case.tier == "cpu" and _workers() > 1:  # or each would take every core, and they fight
+            share = max(1, _cores() // _workers())
+            env = dict.fromkeys(_THREAD_COUNTS, str(share)) | env
+        order = msgspec.json.encode(
+            Order(job, stop_after, self._settings.witness, self._settings.chased)
+        ).decode()
+        if self._settings.isolation == "fork" and not spawned:
+            patience = min(case.limits.startup or case.limits.total, case.limits.total)
+            try:
+                process, printed = self._parents.fork(python, framework, env, order, patience)
+            except (CannotForkError, OSError) as error:
+                self._note(f"{framework} attempts were spawned, not forked: {error}")
+            else:
+                output.add(printed)
+                return process, "fork"
+        return spawn([python, str(WORKER), "attempt", order], env, core_dumps=dumps), "spawn"
+
+    def close(self) -> None:
+        self._parents.close()
+
+
+def _workers() -> int:
+    return int(os.environ.get("PYTEST_XDIST_WORKER_COUNT") or 1)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 class RunningAttempt:
@@ -34,7 +116,9 @@ class RunningAttempt:
         self.isolation: Isolation | None = None
         self._id, self._case, self._gpus, self._recorder = attempt_id, case, gpus, recorder
         self._monitor = monitor = Monitors(gpus, kernel_log) if gpus else None
-        self._progress = kind_of(case).progress(monitor.used_bytes if monitor else lambda: None)
+        self._progress: Progress = WorkerProgress(monitor.used_bytes if monitor else lambda: None)
+        if isinstance(job := case.job, Command):
+            self._progress = (WatchedProgress if job.watch else CommandProgress)(job.progress)
         output = self._progress.output
         fatal = fatal_causes(case.tier)
         output.rescue = lambda dropped: lines_showing(fatal, dropped) + crash_lines(dropped)
@@ -77,9 +161,9 @@ class RunningAttempt:
         self._save()
 
     def _supervise(self, launch: Launch, allowance: Allowance) -> Ending:
-        start, output = kind_of(self._case).start(allowance.stop_after), self._progress.output
+        output = self._progress.output
         try:
-            process, self.isolation = launch(self._case, start, self._gpus, output)
+            process, self.isolation = launch(self._case, allowance.stop_after, self._gpus, output)
         except OSError as error:
             output.add(f"error: cannot start it: {error}\n".encode())
             return Ending(127)
@@ -111,6 +195,7 @@ class RunningAttempt:
             seconds=round(self._saved - self._began, 2),
             trouble=replace(gpu, other_processes=None) if gpu and gpu.trouble else None,
             stopped=told.stopped,
+            broken=told.broken[:4],
             watched=told.watched and replace(told.watched, in_flight=told.watched.in_flight[-4:]),
         )
         self._recorder.save(self._id, state, self._progress.output.unsaved())

@@ -2,25 +2,64 @@
 
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from repro.cases.case import Case
-from repro.cases.memory import Need
-from repro.gpu.devices import free_bytes, machine, probe
-from repro.gpu.leases import lease
+from repro.cases.memory import Need, need
+from repro.common.wording import size
+from repro.gpu.devices import free_bytes, lease, machine, probe
 from repro.gpu.messages import Gpu
-from repro.judge.observed import Squeeze
-from repro.kinds import kind_of
-from repro.records import Excuse, Finding, Note, Problem, Watched
-from repro.runner.broken import BrokenInstalls
+from repro.outcomes.vocabulary import Cause, causes
+from repro.records.journal import Attempt, Excuse, Finding, Note, Problem, Watched
+from repro.records.observed import Squeeze
 from repro.runner.recorder import Recorder
 from repro.runner.settings import RunnerSettings
-from repro.stacks.doctor import examine, examine_machine
+from repro.stacks.doctor import examine, examine_machine, rules_out
 from repro.stacks.environment import Environment
-from repro.stacks.stack import Stacks
-from repro.vocabulary import Cause
-from repro.wording import size
+from repro.stacks.install import Install, Stacks
+
+_CASES_TO_GIVE_UP = 2  # or one, where the doctor has found a fault
+
+
+class BrokenInstalls:
+    def __init__(self, stacks: Stacks) -> None:
+        self._stacks = stacks
+        self._suspected: dict[Environment, Finding] = {}
+        # By install and card model.
+        self._failed: dict[tuple[Environment, str | None], set[str]] = defaultdict(set)
+        self._settled: dict[tuple[Environment, str | None], Finding | None] = {}
+
+    def suspect(self, install: Install, findings: Sequence[Finding]) -> None:
+        if fault := next((each for each in findings if each.severity == "fault"), None):
+            self._suspected[install.environment] = fault
+
+    def unusable(self, case: Case, gpu: Gpu) -> Finding | None:
+        """Why the case's install cannot train on this card."""
+        if not (install := self._stacks.install(case)):
+            return None
+        given_up = self._settled.get((install.environment, gpu.name))
+        found = given_up or next(rules_out(install, [gpu]), None)
+        return found and found.about(install.environment.framework)
+
+    def learn(self, case: Case, gpu: Gpu | None, attempt: Attempt) -> None:
+        """An install that has once trained is never given up."""
+        if not (gpu and (install := self._stacks.install(case))):
+            return
+        key, suspected = (install.environment, gpu.name), self._suspected.get(install.environment)
+        if attempt.steps and attempt.outcome != "fallback":
+            self._settled[key] = None
+        in_install = causes()[attempt.cause].in_install
+        if key in self._settled or attempt.steps or not (attempt.failed and attempt.fails_run):
+            return
+        if not (in_install or (suspected and attempt.cause in ("unknown", "native-crash"))):
+            return
+        self._failed[key].add(case.id)
+        if suspected or len(self._failed[key]) >= _CASES_TO_GIVE_UP:
+            cause = suspected.cause if suspected and not in_install else attempt.cause
+            message = f"its first cases failed in the install ({cause}), so no more were tried"
+            self._settled[key] = Finding(cause, message, "run `repro doctor`")
 
 
 @dataclass(frozen=True)
@@ -99,19 +138,19 @@ class Host:
 
     def _placed(self, case: Case, gpu: Gpu) -> Placement:
         """On a card whose lease is held, so that what is in use is not our own."""
-        need = _need(case, gpu)
-        if not need.estimate or (free := free_bytes(gpu)) is None or free >= need.with_margin:
+        needed = need(case, gpu.memory_bytes or 0, gpu.capability)
+        if not needed.estimate or (free := free_bytes(gpu)) is None or free >= needed.with_margin:
             return Placement(gpu)
-        if free >= need.estimate:
-            return Placement(gpu, squeeze=Squeeze(need.estimate, free))
+        if free >= needed.estimate:
+            return Placement(gpu, squeeze=Squeeze(needed.estimate, free, self._demands(case)))
         has = f"only {size(free)} of the card's {size(gpu.memory_bytes or 0)} are free"
-        return self._too_big(case, need, has)
+        return self._too_big(case, needed, has)
 
-    def _too_big(self, case: Case, need: Need, has: str) -> Placement:
-        reason = f"it needs an estimated {size(need.estimate)} and {has}"
-        return Placement(refusal=reason, excuse=None if self.demands(case) else "too-big")
+    def _too_big(self, case: Case, needed: Need, has: str) -> Placement:
+        reason = f"it needs an estimated {size(needed.estimate)} and {has}"
+        return Placement(refusal=reason, excuse=None if self._demands(case) else "too-big")
 
-    def demands(self, case: Case) -> bool:
+    def _demands(self, case: Case) -> bool:
         return case.reported and self._settings.require_reported
 
     def _fitting(self, case: Case) -> list[Gpu]:
@@ -119,7 +158,8 @@ class Host:
         return [
             gpu
             for gpu in machine().usable
-            if _need(case, gpu).estimate <= (gpu.memory_bytes or math.inf)
+            if need(case, gpu.memory_bytes or 0, gpu.capability).estimate
+            <= (gpu.memory_bytes or math.inf)
             and not self.broken.unusable(case, gpu)
         ]
 
@@ -157,7 +197,7 @@ class Host:
             return Placement(refusal=unaffected, excuse="unsupported")
         install = self.stacks.install(case)
         if install and install.absence:
-            demanded = self.demands(case) or case.framework in self._settings.required
+            demanded = self._demands(case) or case.framework in self._settings.required
             return Placement(refusal=install.absence, excuse=None if demanded else "not-installed")
         if install and install.wrong_release:
             return Placement(refusal=install.wrong_release)
@@ -173,8 +213,4 @@ class Host:
         usable = [gpu for gpu, finding in zip(gpus, findings, strict=True) if not finding]
         largest = max(usable, key=lambda gpu: gpu.memory_bytes or 0)
         has = f"the card has {size(largest.memory_bytes or 0)}"
-        return self._too_big(case, _need(case, largest), has)
-
-
-def _need(case: Case, gpu: Gpu) -> Need:
-    return kind_of(case).memory_needed(gpu.memory_bytes or 0, gpu.capability)
+        return self._too_big(case, need(case, largest.memory_bytes or 0, largest.capability), has)

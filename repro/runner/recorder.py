@@ -1,30 +1,13 @@
 """The part of a run that exists once, however many processes make its attempts."""
 
 import threading
-from typing import Protocol
 
 from repro.cases.case import Case
-from repro.records import Checkpoint, Ended, Finding, Planned, Record, Started
-from repro.runner.budget import Budget
+from repro.records.journal import Checkpoint, Ended, Finding, Planned, Record, Started
+from repro.runner.schedule import Budget
 from repro.runner.settings import Request
 from repro.store.journal import Journal
 from repro.store.run import is_finished
-
-
-class Recorder(Protocol):
-    """A JournalRecorder, here or at the other end of an xdist channel."""
-
-    def append(self, record: Record) -> None:
-        """Returns once it is on disk."""
-
-    def save(self, attempt_id: str, state: Checkpoint, output: tuple[int, bytes] | None) -> None:
-        """Store a running attempt's state, and its output from an offset on."""
-
-    def retired(self) -> dict[str, str]:
-        """GPUs that are out of the run, with the reason."""
-
-    def share(self, host: str | None) -> float:
-        """As Budget.share."""
 
 
 class Audience:
@@ -39,7 +22,9 @@ class Audience:
     def ended(self, attempt_id: str) -> None: ...
 
 
-class JournalRecorder:
+class Recorder:
+    """An xdist worker calls its methods through a channel."""
+
     def __init__(self, journal: Journal, request: Request, audience: Audience) -> None:
         self.journal, self.budget = journal, Budget(request.header.budget)
         self.hosts: list[str] = []  # where every host runs every case
@@ -49,6 +34,7 @@ class JournalRecorder:
         self._findings: set[Finding] = set()
 
     def append(self, record: Record) -> None:
+        """Returns once it is on disk."""
         if isinstance(record, Planned):
             self._plan(record.cases)
             return
@@ -76,6 +62,7 @@ class JournalRecorder:
         self._audience.progressed(attempt_id, state)
 
     def retired(self) -> dict[str, str]:
+        """GPUs that are out of the run, with the reason."""
         return self.journal.retired()
 
     def share(self, host: str | None) -> float:

@@ -1,18 +1,22 @@
 """Attempts for a search. It resumes by starting over, with recorded attempts answering first."""
 
+import contextlib
 import dataclasses
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from repro.analysis.worth import attempts_of, bearing
 from repro.cases.case import Case
-from repro.errors import NothingToRunError
-from repro.records import Attempt, Watched
-from repro.runner.budget import OUT_OF_TIME, allowance
-from repro.runner.run import OpenRun
+from repro.common.errors import NothingToRunError
+from repro.outcomes.vocabulary import Signature
+from repro.records.journal import Attempt, Watched
+from repro.runner.run import OpenRun, open_run
+from repro.runner.schedule import OUT_OF_TIME, allowance
+from repro.runner.settings import RunnerSettings
+from repro.store.finding import load_runs
 from repro.store.run import Run
-from repro.vocabulary import Signature
 
 
 class OutOfTimeError(Exception):
@@ -23,18 +27,31 @@ class UnhealthyCardError(NothingToRunError):
     pass
 
 
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """Where a search keeps its attempts, how it makes them, and until when."""
+
+    folder: Path
+    settings: RunnerSettings
+    deadline: float  # by time.monotonic
+    say: Callable[[str], None]
+
+    @contextlib.contextmanager
+    def open(
+        self, name: str, case: Case, since: float = 0.0, watched: Watched | None = None
+    ) -> Iterator["Replay"]:
+        """Its attempts from `since` on answer first. `watched` gives a program's install."""
+        earlier = [run for run in load_runs(self.folder / "runs") if run.header.started >= since]
+        with open_run(self.folder / "runs", name, case, self.settings) as run:
+            yield Replay(run, earlier, self, watched)
+
+
 class Replay:
     def __init__(
-        self,
-        run: OpenRun,
-        earlier: Sequence[Run],
-        seconds: float,
-        say: Callable[[str], None] = lambda _: None,
-        watched: Watched | None = None,
+        self, run: OpenRun, earlier: Sequence[Run], search: Search, watched: Watched | None
     ) -> None:
-        """`watched` says which install a watched program uses."""
-        self._run, self._earlier, self._say, self._watched = run, earlier, say, watched
-        self._deadline = time.monotonic() + seconds
+        self._run, self._earlier, self._watched = run, earlier, watched
+        self._say, self._deadline = search.say, search.deadline
         self._recorded: dict[str, deque[Attempt]] = {}
         self._planned: set[str] = set()
 

@@ -3,11 +3,10 @@
 import time
 from pathlib import Path
 
-from repro.analysis.identity import stack_differences
-from repro.analysis.worth import on_stacks
-from repro.errors import InputError
+from repro.analysis.worth import on_stacks, stack_differences
+from repro.common.errors import InputError
 from repro.runner.settings import Request
-from repro.stacks.stack import Stacks
+from repro.stacks.install import Stacks
 from repro.store.finding import find
 from repro.store.run import Run, load_shard
 

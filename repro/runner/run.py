@@ -14,10 +14,18 @@ from typing import Self
 from msgspec.structs import replace
 
 from repro.cases.case import Case
-from repro.errors import InputError, NothingToRunError, ReproError, StorageError, UnavailableError
+from repro.common.errors import (
+    InputError,
+    NothingToRunError,
+    ReproError,
+    StorageError,
+    UnavailableError,
+)
+from repro.common.wording import command_line
 from repro.gpu.devices import machine
-from repro.judge.judge import judge
-from repro.records import (
+from repro.judge.judge import begun, judge, not_run
+from repro.outcomes.vocabulary import Tier
+from repro.records.journal import (
     JOURNAL_VERSION,
     Attempt,
     Ended,
@@ -28,24 +36,18 @@ from repro.records import (
     Started,
     Watched,
 )
-from repro.runner.attempt import RunningAttempt
-from repro.runner.bound import missing_steps
-from repro.runner.budget import Allowance
+from repro.runner.attempt import Launcher, RunningAttempt
 from repro.runner.host import Host, Placement
-from repro.runner.launcher import Launcher
-from repro.runner.recorder import Audience, JournalRecorder, Recorder
-from repro.runner.references import is_large
+from repro.runner.recorder import Audience, Recorder
 from repro.runner.resume import require_same, unfinished_run
-from repro.runner.schedule import placed, sized, wants_more
+from repro.runner.schedule import ENOUGH, OUT_OF_TIME, Allowance, missing_steps, sized, wants_more
 from repro.runner.settings import Request, RunnerSettings
 from repro.stacks.install import survey
-from repro.store.captures import captures_of, keep_fatal_call
 from repro.store.finding import find
 from repro.store.journal import Journal
 from repro.store.reader import JOURNAL
 from repro.store.run import Run, is_finished, load_shard
-from repro.vocabulary import Tier
-from repro.wording import command_line
+from repro.watch.captures import captures_of, keep_fatal_call
 
 
 class Runner:
@@ -62,7 +64,6 @@ class Runner:
         """Record that these must run, and check the installs that they use. It may be repeated."""
         self._recorder.append(Planned(list(cases)))
         self._host.examine(cases)
-        self._launcher.references.expect(filter(self._will_run, filter(is_large, cases)))
 
     def lease(
         self, case: Case, card: str | None = None
@@ -70,8 +71,6 @@ class Runner:
         """Hold a GPU for a planned case, unless it needs none."""
         if self._is_finished(case):
             return contextlib.nullcontext(Placement())
-        if is_large(case) and self._will_run(case):
-            self._launcher.references.wait_for(case)
         return self._host.lease(case, card)
 
     def attempts(self, case: Case, placement: Placement) -> list[Attempt]:
@@ -86,7 +85,8 @@ class Runner:
             if not (size := sized(case, made, missing, deadline - time.monotonic())):
                 break
             enough = missing == 0 and not (made or self._settings.every_case)
-            where = placed(placement, has_enough=enough, has_time=share > 0)
+            where = placement if share > 0 or placement.refusal else Placement(refusal=OUT_OF_TIME)
+            where = Placement(placement.gpu, ENOUGH, "enough") if enough else where
             made.append(self.attempt(size[0], where, size[1]))
             self._host.broken.learn(case, placement.gpu, made[-1])
         return made
@@ -106,8 +106,7 @@ class Runner:
         retired = self._recorder.retired() if gpu else {}
         out = [retired[each.uuid] for each in placement.gpus if each.uuid in retired]
         if refusal := placement.refusal or next(iter(out), None):
-            why = {"reason": refusal, "excuse": placement.excuse, "cause": placement.cause}
-            refused = replace(started, outcome="not-run", **why)
+            refused = not_run(started, refusal, placement.excuse, placement.cause)
             self._recorder.append(Ended(refused))
             return refused
 
@@ -130,8 +129,6 @@ class Runner:
             started = replace(started, loaded=overlay.versions(files or {}))
             observed = dataclasses.replace(observed, wrong_release=overlay.doubt(files))
         attempt = judge(started, case, observed, self._settings.baseline.get(started.key, []))
-        if attempt.excuse == "too-big" and self._host.demands(case):
-            attempt = replace(attempt, excuse=None)
         if attempt.failed:
             running.end_log(attempt)
         if self._settings.capture:
@@ -157,9 +154,6 @@ class Runner:
         """Only where every host runs every case do results name the host."""
         return self._settings.host if self._settings.every_host else None
 
-    def _will_run(self, case: Case) -> bool:
-        return not (self._is_finished(case) or self._host.refusal(case))
-
     def _is_finished(self, case: Case) -> bool:
         earlier, header = self.request.earlier.get(case.id, []), self.request.header
         may_lack_steps = header.bound and all(each.outcome == "passed" for each in earlier)
@@ -168,11 +162,10 @@ class Runner:
     def _start_record(self, case: Case, placement: Placement) -> Attempt:
         name = re.sub(r"[^A-Za-z0-9.]+", "-", case.id)[:120].strip("-.")
         rerun = self._settings.rerun
-        return Attempt(
+        return begun(
             id=f"{name}-{secrets.token_hex(4)}",
             case=case.id,
             host=self._own_name,
-            outcome="lost",
             started=time.time(),
             stack=self._host.stacks.stack(case, placement.gpu),
             cards=[gpu.name or "" for gpu in machine().gpus] if placement.gpu else [],
@@ -190,16 +183,12 @@ class OpenRun(Runner):
 
     def __init__(self, journal: Journal, request: Request, audience: Audience | None) -> None:
         request = replace(request, folder=str(journal.folder))
-        self.recorder = JournalRecorder(journal, request, audience or Audience())
+        self.recorder = Recorder(journal, request, audience or Audience())
         super().__init__(request, self.recorder)
 
     @classmethod
     def create(
-        cls,
-        results: Path,
-        request: Request,
-        here: Sequence[Tier],
-        audience: Audience | None = None,
+        cls, results: Path, request: Request, here: Sequence[Tier], audience: Audience | None = None
     ) -> Self:
         """`here` are the tiers that this machine itself must be able to run."""
         _require_stack(request, here)
@@ -208,11 +197,7 @@ class OpenRun(Runner):
 
     @classmethod
     def resume(
-        cls,
-        results: Path,
-        request: Request,
-        here: Sequence[Tier],
-        audience: Audience | None = None,
+        cls, results: Path, request: Request, here: Sequence[Tier], audience: Audience | None = None
     ) -> Self:
         """Continue the latest run. If that has nothing left to do, start a new one."""
         found = find(results)

@@ -7,11 +7,11 @@ import msgspec
 
 from repro.analysis.evidence import Shown
 from repro.cases.case import Case
-from repro.cases.pins import Pins, as_options
+from repro.common.versions import Pins, as_options
 from repro.gpu.xids import KERNEL_LOG
-from repro.records import Attempt, Opened
+from repro.outcomes.vocabulary import Framework, Signature
+from repro.records.journal import Attempt, Opened
 from repro.stacks.environment import Environments
-from repro.vocabulary import Framework, Signature
 
 Isolation = Literal["fork", "spawn"]
 DEFAULT_ISOLATION: Isolation = "fork" if sys.platform == "linux" else "spawn"
@@ -24,6 +24,8 @@ class RunnerSettings(msgspec.Struct, frozen=True, kw_only=True):
     isolation: Isolation = DEFAULT_ISOLATION
     core_dumps: bool = False
     capture: bool = False  # keep the tensors of the call in flight, in a watched program
+    witness: str | None = None  # these two are as in a worker's Order
+    chased: list[str] | None = None
     kernel_log: str = KERNEL_LOG
     require_reported: bool = False
     baseline: dict[str, list[Signature]] = {}  # known failures, by case

@@ -8,15 +8,15 @@ from typing import Literal
 import msgspec
 
 from repro.analysis.worth import Bearing, bearing
-from repro.errors import InputError, suggest
-from repro.records import ANOTHER_COPY, Attempt
+from repro.common.errors import InputError, suggest
+from repro.common.versions import same_version
+from repro.common.wording import listed
+from repro.outcomes.vocabulary import Signature
+from repro.records.journal import ANOTHER_COPY, Attempt
 from repro.search.belief import Answer, Belief, Tally, believe, best_answer, choose
 from repro.stacks.overlay import computing_package, is_cudnn, users_of
 from repro.store.run import Run
 from repro.store.state import STATE_VERSION, load_state, save_state
-from repro.versions import same_version
-from repro.vocabulary import Signature
-from repro.wording import listed
 
 STATE_FILE = "bisect.json"
 # A version that only ever fails in other ways cannot be tested for this failure.

@@ -6,35 +6,44 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from repro.analysis.digest import read_digest
-from repro.analysis.evidence import Evidence
+import msgspec
+
+from repro.analysis.evidence import Evidence, digest_of
 from repro.analysis.latest import pooled
 from repro.analysis.rates import Exposure, exposure
 from repro.analysis.worth import attempts_of, bearing, on_stacks, telling_failure
 from repro.cases.case import Case
 from repro.cases.matrix import frameworks_in, load_matrix, pick
-from repro.cases.pins import as_pins, by_name, parse_pins
-from repro.errors import InputError
-from repro.records import Attempt
-from repro.runner.collecting import Collector
+from repro.common.errors import InputError
+from repro.common.versions import as_pins, by_name, parse_pins
+from repro.common.wording import listed
+from repro.outcomes.vocabulary import FRAMEWORKS, TIERS, Framework, Signature
+from repro.records.journal import Attempt
 from repro.runner.settings import RunnerSettings
-from repro.search.captured import CapturedCall, Window
-from repro.search.rebuild import fatal_case, same_failure
-from repro.search.shrink import ShrinkState
-from repro.search.shrinker import FIRST_ATTEMPTS
 from repro.stacks.environment import parse_framework, parse_pythons
-from repro.store.captures import fatal_capture
-from repro.store.finding import find_runs, load_latest
+from repro.store.finding import find_runs, load_latest, load_runs
 from repro.store.run import Run, load_run
-from repro.store.state import load_state
-from repro.store.triage import Triage, load_triages, triage_folder
-from repro.vocabulary import FRAMEWORKS, TIERS, Framework, Signature
-from repro.wording import listed
+from repro.store.state import STATE_VERSION, Triage, load_state, load_triages, triage_folder
+from repro.watch.captures import CapturedCall, Window, fatal_capture
+from repro.watch.own_tests import Collector
+from repro.watch.rebuild import fatal_case, same_failure
 from repro.worker.protocol import Call
 
 MAKE_A_CAPTURE = (
     "the fault may need the program's data: watch it again with `repro watch --capture`"
 )
+
+
+FIRST_ATTEMPTS = 60  # in which a case must fail, for a search to begin
+
+
+class ShrinkState(msgspec.Struct, kw_only=True):
+    version: int = STATE_VERSION
+    case: Case
+    chased: Signature | None = None
+    run: str | None = None  # the folder of the run in which it failed, and its id there
+    origin: str | None = None
+    window: Window | None = None  # of its captured call, where only that fails
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,13 @@ class Selected:
         path = fatal_capture(self.run.folders[0], failure)
         if not path:
             return None
-        return CapturedCall(path, failure.last_call, self.case, watched.interpreter)
+        return CapturedCall(
+            path,
+            failure.last_call,
+            self.case,
+            watched.interpreter,
+            failure.stack.keras or failure.stack.release,
+        )
 
     def model_unless_captured(self) -> Case | None:
         """A call that no case can say may still be replayed."""
@@ -136,8 +151,8 @@ class Selected:
         shown = pooled(self.run, Evidence(self.run.folders))[self.failure.key]
         triage = self.triage()
         if triage and (ids := [u.case for u in triage.unchanged if u.on in ("case", "program")]):
-            runs = find_runs(triage_folder(self.run.folders[0], self.case.id) / "runs")
-            made = [attempt for folders in runs for attempt in load_run(folders).attempts]
+            runs = load_runs(triage_folder(self.run.folders[0], self.case.id) / "runs")
+            made = [attempt for run in runs for attempt in run.attempts]
             # A lost one may have been the triage's own death.
             own = [a for a in made if a.case in ids and a.outcome != "lost"]
             shown += exposure(on_stacks(own, [self.failure.stack]))
@@ -181,7 +196,7 @@ def select(
 
 
 def _earlier_failure(results: Path) -> str:
-    for past in map(read_digest, reversed(find_runs(results))):
+    for past in map(digest_of, map(load_run, reversed(find_runs(results)))):
         if any(item.failure and not item.excuse for item in past.items):
             folder = os.path.relpath(past.folders[0])
             return f", by its latest run; for the last that failed, give --run {folder}"
@@ -193,7 +208,7 @@ def _shrunk(folder: Path) -> Selected:
     state = load_state(folder / "shrink.json", ShrinkState)
     if state.window and state.run:
         return replace(select(state.origin, Path(state.run), None), window=state.window)
-    runs = [load_run(folders) for folders in find_runs(folder / "runs")]
+    runs = load_runs(folder / "runs")
     if (matrix := folder / "smallest.toml").exists():
         case = load_matrix(str(matrix), [state.case.tier])[0]
         tried = [a for run in runs for a in run.attempts if run.cases[a.case].has_job_of(case)]

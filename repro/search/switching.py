@@ -1,4 +1,4 @@
-"""The two ways to get a bisect's next version: the user's own command, or an overlay."""
+"""Get a bisect's next version with the user's own command."""
 
 import re
 import shlex
@@ -8,15 +8,14 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
-from repro.errors import InputError, ReproError, suggest
+from repro.common.errors import InputError, ReproError, suggest
+from repro.common.versions import same_version
 from repro.gpu.devices import machine
+from repro.outcomes.vocabulary import DEFAULT_FRAMEWORKS, Framework
 from repro.search.bisect import Bisect, Pending, standing
 from repro.stacks.environment import Environments
 from repro.stacks.install import survey
-from repro.versions import same_version
-from repro.vocabulary import DEFAULT_FRAMEWORKS, Framework
 from repro.worker.frameworks import TRAITS
 
 # A switch command exits with this to say that a reboot is on its way.
@@ -29,46 +28,12 @@ class RebootPendingError(ReproError):
     exit_code = REBOOTING
 
 
-class Switch(Protocol):
-    def note_start(self, search: Bisect) -> None: ...
-
-    def switch_to(self, version: str, search: Bisect) -> str | None:
-        """None once it is loaded, or else why it is not."""
-
-    def options(self, version: str) -> list[str]:
-        """For `repro run`."""
-
-    def go_back(self, search: Bisect) -> None: ...
-
-
 @dataclass(frozen=True)
-class PackageSwitch:
-    """Each run replaces the package for itself, so nothing is left changed."""
-
-    package: str
-
-    def note_start(self, search: Bisect) -> None:
-        pass
-
-    def switch_to(self, version: str, search: Bisect) -> None:
-        pass
-
-    def options(self, version: str) -> list[str]:
-        return [f"--with={self.package}=={version}"]
-
-    def go_back(self, search: Bisect) -> None:
-        pass
-
-
-@dataclass(frozen=True)
-class CommandSwitch:
+class Switch:
     folder: Path
     switch: Sequence[str]
     loaded: Callable[[], set[str]]  # the versions in use, asked of a fresh process
     say: Callable[[str], None]
-
-    def options(self, version: str) -> list[str]:
-        return []
 
     def note_start(self, search: Bisect) -> None:
         if len(loaded := self.loaded()) == 1 and not standing(search).done:

@@ -9,17 +9,17 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from repro.cases.pins import by_name
-from repro.errors import InputError
+from repro.common.errors import InputError
+from repro.common.versions import by_name
+from repro.common.wording import inert
 from repro.isolation.progress import Progress
 from repro.isolation.spawning import spawn
 from repro.isolation.supervisor import NO_LIMITS, supervise
-from repro.records import ANOTHER_COPY
+from repro.records.journal import ANOTHER_COPY
 from repro.search.bisect import Bisect, Entry, Pending, Standing, standing
 from repro.search.switching import RebootPendingError, Switch
-from repro.store.finding import find_runs
-from repro.store.run import Run, load_run
-from repro.wording import inert
+from repro.store.finding import load_runs
+from repro.store.run import Run
 
 _FEWEST_ATTEMPTS = 4
 
@@ -27,21 +27,24 @@ _FEWEST_ATTEMPTS = 4
 @dataclass(frozen=True)
 class Unattended:
     folder: Path
-    switch: Switch
+    switch: Switch | None  # without one, each run replaces the package for itself
     run_options: Sequence[str]
     say: Callable[[str], None]
 
     def search(self, search: Bisect) -> Standing:
-        if not (search.return_to or search.pending or (self.folder / "runs").exists()):
+        if self.switch and not (
+            search.return_to or search.pending or (self.folder / "runs").exists()
+        ):
             self.switch.note_start(search)
         while True:
             self._collect(search)
             now = standing(search)
             if not now.version:
-                self.switch.go_back(search)
+                if self.switch:
+                    self.switch.go_back(search)
                 return now
             self.say(now.message)
-            if problem := self.switch.switch_to(now.version, search):
+            if problem := self.switch and self.switch.switch_to(now.version, search):
                 self._skip(now.version, problem, search)
             else:
                 self._attempt(now.version, now.attempts or 1, search)
@@ -61,7 +64,8 @@ class Unattended:
             attempts = min(attempts, max(_FEWEST_ATTEMPTS, search.totals()[version]["passed"]))
         # A new interpreter, so that nothing loaded before the switch is in it.
         command = [sys.executable, "-m", "repro", "run", "-q", *self.run_options]
-        command += [*self.switch.options(version), f"--repeat={attempts}", "--until-failure"]
+        command += [] if self.switch else [f"--with={search.package}=={version}"]
+        command += [f"--repeat={attempts}", "--until-failure"]
         command.append(f"--results={self.folder / results}")
         if search.chased and not search.chased.needs_check:
             command.append("--no-check")
@@ -72,7 +76,7 @@ class Unattended:
         said = progress.output.kept().decode(errors="replace").strip()
         if code == 2:
             raise RebootPendingError("the run was interrupted; run this command again")
-        runs = [load_run(folders) for folders in find_runs(self.folder / results)]
+        runs = load_runs(self.folder / results)
         if refused := [run for run in runs if search.package in by_name(run.unavailable)]:
             self._skip(version, str(refused[0].stopped).removeprefix("unavailable: "), search)
         elif code not in (0, 1) or not runs:
@@ -88,8 +92,7 @@ class Unattended:
         if not (search.pending and search.pending.results):
             return
         version = search.pending.version
-        for folders in find_runs(self.folder / search.pending.results):
-            run = load_run(folders)
+        for run in load_runs(self.folder / search.pending.results):
             if search.package and (problem := _not_loaded(run, search.package, version)):
                 self._skip(version, problem, search)
             elif any(attempt.ran for attempt in run.attempts):

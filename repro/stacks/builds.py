@@ -9,10 +9,10 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from repro.common.versions import release
 from repro.gpu.devices import Machine
 from repro.gpu.messages import Gpu
-from repro.versions import release
-from repro.vocabulary import Framework
+from repro.outcomes.vocabulary import Framework
 
 
 class Build(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

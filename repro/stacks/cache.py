@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from repro.errors import InputError, InstallError
-from repro.shipped import DIGESTS, cache_folder
+from repro.common.errors import InputError, InstallError
+from repro.common.paths import cache_folder
 
 ENVIRONMENTS, OVERLAYS, DOWNLOADS = "environments", "overlays", "downloads"
 _DRAFTS, _LOCKS = "drafts", "locks"
@@ -61,7 +61,7 @@ def entries() -> Iterator[tuple[Path, int]]:
         *sorted(cache_folder().glob(f"{ENVIRONMENTS}/*/")),
         *sorted(cache_folder().glob(f"{OVERLAYS}/*/")),
     ]
-    for path in [*paths, *(cache_folder() / name for name in (DOWNLOADS, DIGESTS, _DRAFTS))]:
+    for path in [*paths, *(cache_folder() / name for name in (DOWNLOADS, _DRAFTS))]:
         total = 0
         for status in map(Path.lstat, path.rglob("*")):
             if status.st_ino not in seen:
@@ -84,7 +84,7 @@ def clear(*, environments: bool) -> None:
         path.unlink(missing_ok=True)
     drafts = cache_folder() / _DRAFTS
     shutil.rmtree(drafts, ignore_errors=True)
-    for kind in [OVERLAYS, DOWNLOADS, DIGESTS, *([ENVIRONMENTS] if environments else [])]:
+    for kind in [OVERLAYS, DOWNLOADS, *([ENVIRONMENTS] if environments else [])]:
         if (cache_folder() / kind).exists():
             # Out of use first, so that an interruption leaves no half of an entry.
             (cache_folder() / kind).rename(drafts)

@@ -5,17 +5,17 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from repro.causes import causes
+from repro.common.versions import release
 from repro.diagnosis.clues import Clues
 from repro.diagnosis.diagnose import diagnose
 from repro.diagnosis.known_faults import for_versions
 from repro.diagnosis.logtext import tail
 from repro.gpu.devices import DRIVER_MISMATCH, Machine, ask_cuda
 from repro.gpu.messages import Gpu
-from repro.records import Finding
+from repro.outcomes.vocabulary import causes
+from repro.records.journal import Finding
 from repro.stacks.builds import card, driver_too_old, dropped_by_cudnn, lacks_code, rules
 from repro.stacks.install import Install
-from repro.versions import release
 from repro.worker.frameworks import TRAITS
 
 _KERNEL_MODULE = Path("/proc/driver/nvidia/version")
@@ -128,8 +128,8 @@ def _loading(install: Install, machine: Machine) -> Iterator[Finding]:
     if install.facts.cudnn_error and (machine.gpus or install.facts.wheel_folder):
         found = diagnose([install.facts.cudnn_error.encode()], at_least="missing-library")
         fix = "install the CUDA build in a fresh environment: `repro setup`"
-        if sys.platform == "win32" and install.environment.framework == "tensorflow":
-            fix = "install CUDA 11.2 and cuDNN 8.1, and put the `bin` folder of each on PATH"
+        if sys.platform == "win32":
+            fix = TRAITS[install.environment.framework].cudnn_on_windows or fix
         yield Finding(found.cause, f"cuDNN does not load: {install.facts.cudnn_error}", fix)
     if install.facts.cudnn_off_path:
         yield Finding(

@@ -10,19 +10,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from repro.cases.case import Case, Command
-from repro.cases.pins import Pins, as_pins, by_name
 from repro.cases.variables import decides_what_loads
-from repro.errors import InputError, suggest
-from repro.kinds import kind_of
-from repro.records import Watched
-from repro.shipped import ROOT, cache_folder
+from repro.common.errors import InputError, suggest
+from repro.common.paths import PYTHON, cache_folder
+from repro.common.versions import Pins, as_pins, by_name
+from repro.outcomes.vocabulary import DEFAULT_FRAMEWORKS, FRAMEWORKS, Framework
+from repro.records.journal import Watched
 from repro.stacks import cache
 from repro.stacks.overlay import Overlay, computing_package, is_cached, is_cudnn, overlay, users_of
 from repro.stacks.uv import installed
-from repro.vocabulary import DEFAULT_FRAMEWORKS, FRAMEWORKS, Framework
 from repro.worker.frameworks import TRAITS
-
-PYTHON = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
 
 
 @dataclass(frozen=True)
@@ -68,7 +65,7 @@ class Environments:
         """For a command: itself, or else the Python beside it, or else the first on its PATH."""
         if not isinstance(case.job, Command):
             return self.named(case.job.framework).interpreter
-        program = Path(case.job.folder, kind_of(case).program() or "")
+        program = Path(case.job.folder, case.program or "")
         if re.fullmatch(r"python[\d.]*(\.exe)?", program.name):
             return str(program)
         if any((program.parents[1] / sign).exists() for sign in ("pyvenv.cfg", "conda-meta")):
@@ -114,8 +111,7 @@ def _default_python(framework: Framework) -> str:
         if python.exists():
             cache.use(cache_folder())
             return str(python)
-    tox = Path(ROOT, ".tox", framework, PYTHON)  # a checkout may have been set up with tox
-    return str(tox if tox.exists() else sys.executable)
+    return sys.executable
 
 
 def parse_framework(name: str) -> Framework:

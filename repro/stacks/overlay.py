@@ -12,15 +12,14 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from repro.cases.case import digest
-from repro.cases.pins import Pins, as_pins, by_name, is_wheel_of
-from repro.errors import InstallError, UnavailableError
-from repro.isolation.asking import ask
-from repro.records import ANOTHER_COPY
-from repro.shipped import WORKER
+from repro.common.errors import InstallError, UnavailableError
+from repro.common.paths import WORKER
+from repro.common.versions import Pins, as_pins, by_name, is_wheel_of, release
+from repro.isolation.supervisor import ask
+from repro.outcomes.vocabulary import Framework
+from repro.records.journal import ANOTHER_COPY
 from repro.stacks import cache, uv
 from repro.stacks.builds import rules
-from repro.versions import release
-from repro.vocabulary import Framework
 from repro.worker.frameworks import TRAITS
 from repro.worker.protocol import REPLACED_VARIABLE, Loaded
 

@@ -10,13 +10,14 @@ import msgspec
 from packaging.version import Version
 
 from repro.cases.case import digest
-from repro.errors import InputError, InstallError
+from repro.common.errors import InputError, InstallError
+from repro.common.paths import PYTHON
+from repro.common.versions import release
 from repro.gpu.devices import Machine
+from repro.outcomes.vocabulary import Framework
 from repro.stacks import cache, uv
 from repro.stacks.builds import Build, card, dropped_by_cudnn, needs_ptx, rules
-from repro.stacks.environment import PYTHON, set_up_pointer
-from repro.versions import release
-from repro.vocabulary import Framework
+from repro.stacks.environment import set_up_pointer
 from repro.worker.frameworks import TRAITS
 
 _TORCH_INDEX = "https://download.pytorch.org/whl"

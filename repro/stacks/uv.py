@@ -14,9 +14,9 @@ import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from repro.cases.pins import as_pins
-from repro.errors import InstallError, UnavailableError
-from repro.shipped import cache_folder
+from repro.common.errors import InstallError, UnavailableError
+from repro.common.paths import cache_folder
+from repro.common.versions import as_pins
 from repro.stacks.cache import DOWNLOADS, ENVIRONMENTS, use
 
 # uv reads its own settings, but not pip's. Each is pip's name, uv's, and what joins a list.

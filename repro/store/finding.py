@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
 
-from repro.errors import InputError
-from repro.records import Ended, Opened, Started
+from repro.common.errors import InputError
+from repro.records.journal import Ended, Opened, Started
 from repro.store.reader import JOURNAL, LOCK, LOGS, read_header, read_records
 from repro.store.run import Run, load_run
 
@@ -72,6 +72,10 @@ def _is_copy(shorter: Path, fuller: Path) -> bool:
 
 def find_runs(*paths: Path) -> list[list[Path]]:
     return find(*paths).runs
+
+
+def load_runs(path: Path) -> list[Run]:
+    return list(map(load_run, find_runs(path)))
 
 
 def _walk(folder: Path, depth: float, seen: set[Path], empty: list[Path]) -> Iterator[Path]:

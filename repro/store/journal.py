@@ -17,9 +17,8 @@ from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from repro.cases.case import Case
-from repro.errors import InputError, StorageError
-from repro.judge.observed import CutOff, Lost
-from repro.records import (
+from repro.common.errors import InputError, StorageError
+from repro.records.journal import (
     Attempt,
     Checkpoint,
     Closed,
@@ -31,6 +30,7 @@ from repro.records import (
     Resumed,
     Started,
 )
+from repro.records.observed import CutOff, Lost
 from repro.store.reader import (
     JOURNAL,
     LOCK,

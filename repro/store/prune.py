@@ -6,11 +6,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from repro.errors import InputError
-from repro.records import Ended
-from repro.store.captures import CAPTURES
+from repro.common.errors import InputError
+from repro.records.journal import Ended
 from repro.store.finding import find
 from repro.store.reader import LOCK, read_records
+from repro.watch.captures import CAPTURES
 
 
 def prune_logs(results: Path, keep: int) -> tuple[int, int]:

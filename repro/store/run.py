@@ -7,10 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from repro import records
 from repro.cases.case import Case
-from repro.judge.observed import CutOff
-from repro.records import Attempt, Finding, Opened, case_key
+from repro.judge.judge import begun, not_run
+from repro.records import journal as records
+from repro.records.journal import Attempt, Finding, Opened, case_key
+from repro.records.observed import CutOff
 from repro.store.reader import JOURNAL, NO_END, is_running, read_records, unsupervised
 
 _RUNNING = CutOff("it is still running")
@@ -154,7 +155,5 @@ def load_shard(folder: Path) -> Run:
             reason = f"the run ended after {len(own)} of its {header.repeat} attempts"
             reason = reason if own else "the run ended before it started"
             reason = _RUNNING.reason if run.is_running else reason
-            run.attempts.append(
-                Attempt(id="", case=case_id, host=host or None, outcome="not-run", reason=reason)
-            )
+            run.attempts.append(not_run(begun(id="", case=case_id, host=host or None), reason))
     return run

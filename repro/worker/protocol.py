@@ -1,35 +1,18 @@
 """All that the host and a worker say to each other: a job one way, and events the other.
 
-These are plain dataclasses, so that Python 3.7 can use them with nothing installed. The host
-validates every event against them.
+The host validates every event against these classes.
 """
 
 from __future__ import annotations
 
-import os
-import sys
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Iterable
+from typing import Any, Iterable
 
-_FOLDERS = os.path.join(os.path.dirname(__file__), "frameworks")
-FRAMEWORKS = tuple(
-    name.replace("_", "-")
-    for name in sorted(os.listdir(_FOLDERS))
-    if os.path.exists(os.path.join(_FOLDERS, name, "traits.py"))
-)
+from .job import Cell, Framework, Job, Literal, Tier
 
-if sys.version_info >= (3, 8):  # older workers never evaluate annotations
-    from typing import Literal
-
-    if TYPE_CHECKING:
-        Framework = str
-    else:
-        Framework = Literal[FRAMEWORKS]
-    Cell = Literal["lstm", "gru", "rnn"]
-    Padding = Literal["none", "masked", "packed"]
-    Tier = Literal["gpu", "cpu"]
-    Phase = Literal["startup", "training", "check", "exit"]
-    EarlyOutcome = Literal["error", "wrong-result", "fallback", "not-run"]
+Padding = Literal["none", "masked", "packed"]
+Phase = Literal["startup", "training", "check", "exit"]
+EarlyOutcome = Literal["error", "wrong-result", "fallback", "not-run"]
 
 # Holds the number of the pipe that takes the events.
 CHANNEL_VARIABLE = "REPRO_CHANNEL"
@@ -44,130 +27,27 @@ UNWATCHED_VARIABLE = "REPRO_UNWATCHED"
 # The folder in which the hook keeps the call in flight.
 CAPTURE_VARIABLE = "REPRO_CAPTURE"
 MOST_CAPTURED_BYTES = 2**30
-INITIAL_STATE = 0.5  # in every unit, where a layer starts from one
-GATES = {"lstm": 4, "gru": 3, "rnn": 1}
+NOT_FINITE = "a recurrent call on finite values gave one that is not finite"
+WITNESS_LINES, WITNESS_DATA = "lines.py", "expected.npz"
 
-
-@dataclass(frozen=True)
-class Layer:
-    type: str  # "embedding", "dropout", "dense", or a cell of GATES
-    units: int = 0
-    activation: str = "linear"
-    bidirectional: bool = False
-    num_layers: int = 1
-    dropout: float = 0.0  # between the layers of a fused stack, or on a single layer's input
-    recurrent_dropout: float = 0.0
-    projection: int | None = None
-    initial_state: bool = False
-    stateful: bool = False
-    bias: bool = True
-    rate: float = 0.0  # of a dropout layer
-    vocabulary: int = 0
-    size: int = 0  # of an embedding
-
-    @property
-    def is_recurrent(self) -> bool:
-        return self.type in GATES
-
-    @property
-    def directions(self) -> int:
-        return 2 if self.bidirectional else 1
-
-    @property
-    def width(self) -> int:
-        """Of its output; 0 where that is its input's."""
-        return self.size or self.directions * (self.projection or self.units)
-
-    @property
-    def state_widths(self) -> list[int]:
-        """An LSTM has a hidden and a cell state."""
-        hidden = self.projection or self.units
-        return [hidden, self.units] if self.type == "lstm" else [hidden]
-
-    @property
-    def weight_names(self) -> list[str]:
-        """Of one fused layer in one direction."""
-        optional = {"bias": self.bias, "projection": self.projection}
-        return ["kernel", "recurrent kernel", *(name for name, has in optional.items() if has)]
-
-
-@dataclass(frozen=True)
-class Model:
-    layers: tuple[Layer, ...]
-    batch_size: int
-    seq_length: int
-    steps: int
-    loss: str
-    optimizer: str
-    learning_rate: float
-    features: int | None = None  # None if the first layer is an embedding
-    lengths: tuple[int, ...] = ()  # one per step, in a cycle
-    accuracy: bool = False
-    steps_per_epoch: int | None = None
-    validation_steps: int = 0
-    loss_at_every_step: bool = False
-
-    @property
-    def recurrent(self) -> list[Layer]:
-        return [layer for layer in self.layers if layer.is_recurrent]
-
-    @property
-    def directions(self) -> int:
-        """Of all its recurrent layers together."""
-        return sum(layer.directions for layer in self.recurrent)
-
-    @property
-    def is_stateful(self) -> bool:
-        return any(layer.stateful for layer in self.layers)
-
-    @property
-    def has_dropout(self) -> bool:
-        return any(each.rate or each.dropout or each.recurrent_dropout for each in self.layers)
-
-    def gives_sequences(self, index: int) -> bool:
-        """Whether this recurrent layer gives every time step, and not only its final state."""
-        later = self.layers[index + 1 :]
-        return self.loss_at_every_step or any(layer.is_recurrent for layer in later)
-
-    @property
-    def has_logits(self) -> bool:
-        return self.layers[-1].activation == "linear"
-
-    def layers_with_inputs(self) -> list[tuple[Layer, int]]:
-        """Each layer with the width of its input."""
-        width, result = self.features or 0, []
-        for layer in self.layers:
-            result.append((layer, width))
-            width = layer.width or width
-        return result
-
-
-@dataclass(frozen=True)
-class Job:
-    framework: str
-    tier: Tier
-    model: Model
-    precision: str
-    seed: int = 0
-    cudnn: bool = True
-    mask: str = "none"
-    read_loss: bool = True
-    memory_limit_gib: float | None = None
-    memory_fraction: float | None = None
-    memory_growth: bool = False
-    check: bool = True
-    check_repeats: int = 2
-    inference: bool = False
-    deterministic: bool = False
-    feed: str | None = None  # None is the framework's usual way
-    autocast: bool | None = None
-
-    def memory_limit(self, card_bytes: int) -> int | None:
-        """In bytes. A card that is smaller than the limit is its own limit."""
-        if self.memory_fraction:
-            return int(self.memory_fraction * card_bytes)
-        limit = int((self.memory_limit_gib or 0) * 2**30)
-        return limit if 0 < limit < card_bytes else None
+# What right answers take, by id, and what it means when one is broken. Journals store the ids.
+PROPERTIES = {
+    "loss-possible": "a loss is impossible",
+    "weights-finite": "training left weights that are not finite",
+    "weights-move": "training changed no weight",
+    "input-matters": "two different batches gave the very same answers",
+    "shapes": "outputs and states do not have the documented shapes",
+    "output": "a layer differs from the float64 reference",
+    "gradient": "a layer's gradient differs from the float64 reference",
+    "repeats": "two runs of the same input differ",
+    "range": "an output leaves its cell's range",
+    "dropout-effect": "dropout has no effect in training",
+    "dropout-share": "dropout does not drop its share, and scale the rest",
+    "dropout-in-inference": "dropout acts in inference",
+    "padding": "padding changes the answer",
+    "carried-state": "a stateful layer over two batches differs from one long batch",
+    "network": "the network differs from the float64 reference",
+}
 
 
 @dataclass(frozen=True)
@@ -176,14 +56,12 @@ class Order:
 
     job: Job
     stop_after: float | None = None  # however far it has got
-    answers: str | None = None  # a file for the reference's answers, from check/ahead.py
+    witness: str | None = None  # a folder for the check's last call, as a script and its data
+    chased: list[str] | None = None  # the properties at which such a check stops; None for any
 
     @classmethod
     def from_builtins(cls, order: dict[str, Any]) -> Order:
-        job, model = order["job"], order["job"]["model"]
-        layers = tuple(Layer(**layer) for layer in model["layers"])
-        model = Model(**{**model, "layers": layers, "lengths": tuple(model["lengths"])})
-        return cls(**{**order, "job": Job(**{**job, "model": model})})
+        return cls(**{**order, "job": Job.from_builtins(order["job"])})
 
 
 @dataclass(frozen=True)
@@ -257,7 +135,7 @@ def own_frame(frames: Iterable[tuple[str, Any, str]]) -> str | None:
 
 
 class Stop(Exception):
-    """Raised in a worker to end the attempt with this outcome."""
+    """Raised in a worker to end the attempt, for the judge to weigh what it has found."""
 
     def __init__(self, outcome: EarlyOutcome, reason: str) -> None:
         super().__init__(f"{outcome}: {reason}")
@@ -298,13 +176,16 @@ class Proved(Event):
 
 
 @dataclass(frozen=True)
-class Trained(Event):
-    last_loss: float
+class Broken(Event):
+    """A property of PROPERTIES that does not hold."""
 
+    property: str
+    where: str
+    known_fault: str | None = None
+    script: str | None = None
 
-@dataclass(frozen=True)
-class Checked(Event):
-    errors: dict[str, float]
+    def __str__(self) -> str:
+        return f"{PROPERTIES.get(self.property, self.property)}: {self.where}"
 
 
 @dataclass(frozen=True)
@@ -316,7 +197,8 @@ class Stopped(Event):
 
 @dataclass(frozen=True)
 class Finished(Event):
-    pass
+    last_loss: float
+    errors: dict[str, float]
 
 
 @dataclass(frozen=True)

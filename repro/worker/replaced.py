@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import importlib
 import importlib.util
 import json
@@ -11,12 +12,28 @@ import os
 import sys
 from typing import Any
 
-from .libraries import loaded_libraries
 from .protocol import REPLACED_VARIABLE, Loaded
 from .watch.tell import send
 
 _PARTS = json.loads(os.environ.get(REPLACED_VARIABLE, "{}"))
 _PACKAGE_OF = {module: name for name, parts in _PARTS.items() for module in parts["modules"]}
+
+
+def loaded_libraries() -> list[str]:
+    paths = []
+    if sys.platform == "win32":
+        modules, size = (ctypes.c_void_p * 4096)(), ctypes.c_ulong()
+        ctypes.windll.psapi.EnumProcessModules(
+            ctypes.c_void_p(-1), modules, ctypes.sizeof(modules), ctypes.byref(size)
+        )
+        text = ctypes.create_unicode_buffer(4096)
+        for module in filter(None, modules):
+            ctypes.windll.kernel32.GetModuleFileNameW(ctypes.c_void_p(module), text, len(text))
+            paths.append(text.value)
+    elif sys.platform == "linux":
+        with open("/proc/self/maps") as maps:
+            paths = [line.rstrip("\n").split(None, 5)[-1] for line in maps]
+    return sorted(set(paths))
 
 
 def main() -> None:

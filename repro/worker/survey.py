@@ -18,9 +18,8 @@ import sys
 
 from .channel import Channel
 from .frameworks import TRAITS, load_part
-from .libraries import loaded_libraries
 from .protocol import Surveyed
-from .replaced import found_modules, loaded_files
+from .replaced import found_modules, loaded_files, loaded_libraries
 
 _PACKAGE = re.compile(r"(\w+)-([^-]+)(?:-py.*)?\.(?:dist|egg)-info")
 _VARIANT = re.compile(r"-(cu\d+|cpu|gpu|intel)$")

@@ -4,12 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from repro.analysis.compare import compare, last_good
-from repro.analysis.identity import stack_differences
-from repro.analysis.worth import bearing, on_stacks
-from repro.errors import NothingToRunError
-from repro.records import Stack
+from repro.analysis.worth import bearing, on_stacks, stack_differences
+from repro.common.errors import NothingToRunError
+from repro.outcomes.vocabulary import Signature
+from repro.records.journal import Stack
 from repro.store.finding import load_latest
-from repro.vocabulary import Signature
 from tests.support.jobs import case, command
 from tests.support.runs import CRASH, attempt, write_run
 

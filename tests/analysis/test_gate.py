@@ -11,12 +11,12 @@ from repro.analysis.compare import compare, last_good
 from repro.analysis.evidence import Evidence
 from repro.analysis.latest import latest_runs
 from repro.analysis.rates import steps_needed, upper_bound
-from repro.records import Watched
+from repro.records.journal import Watched
 from repro.search.selection import select
 from repro.store.finding import load_latest
 from repro.store.prune import prune_logs
-from tests.report.test_reports import HOSTILE, Tags
 from tests.support.jobs import case
+from tests.support.pages import HOSTILE, Tags
 from tests.support.project import TINY, python, wait_for
 from tests.support.runs import CRASH, attempt, write_run
 
@@ -177,17 +177,6 @@ def test_a_watched_program_that_took_the_machine_down_is_remembered(tmp_path):
     later = passed()
     write_run(tmp_path, [A], [replace(later, stack=replace(later.stack, framework="torch 2"))])
     assert decide(tmp_path).exit_code == 1
-
-
-def test_a_kept_digest_gives_way_to_a_changed_journal(tmp_path, monkeypatch):
-    monkeypatch.setenv("REPRO_CACHE", str(tmp_path / "cache"))
-    results = tmp_path / "results"
-    journal = write_run(results, [A], [passed() for _ in range(200)], logs=False) / "journal.jsonl"
-    write_run(results, [A], [passed()])
-    assert [decide(results, bound=6000).exit_code for _ in "12"] == [0, 0]
-    assert list(tmp_path.glob("cache/*/digests/*"))
-    journal.write_text(journal.read_text().replace('"passed"', '"leaked"', 1))
-    assert decide(results).exit_code == 1
 
 
 def on(made, **parts):

@@ -15,8 +15,8 @@ from repro.analysis.compare import compare, last_good
 from repro.analysis.evidence import Evidence
 from repro.analysis.latest import pooled
 from repro.analysis.verdict import verdict
-from repro.errors import InputError, ReproError
-from repro.records import Opened
+from repro.common.errors import InputError, ReproError
+from repro.records.journal import Opened
 from repro.runner.recorder import Audience
 from repro.runner.run import OpenRun, record_refusal
 from repro.runner.settings import Request, RunnerSettings

@@ -19,10 +19,12 @@ from hypothesis.stateful import (
 )
 from msgspec.structs import replace
 
-from repro.analysis import digest, evidence, gate, identity, question
+from repro.analysis import evidence, gate, question
+from repro.analysis import worth as identity
 from repro.analysis.rates import steps_needed
 from repro.analysis.worth import worth
-from repro.records import Stack
+from repro.cases.case import Case
+from repro.records.journal import Stack
 from repro.store import finding
 from repro.store.prune import prune_logs
 from tests.support.jobs import case
@@ -221,8 +223,7 @@ def a_case_is_asked_only_where_its_shard_landed(patch):
 
 
 def a_pattern_is_part_of_the_work(patch):
-    plan_of = digest.plan_of
-    patch(digest, "plan_of", lambda each: replace(plan_of(each), work=each.fingerprint))
+    patch(Case, "work", property(lambda each: each.fingerprint))
 
 
 def an_interpreter_is_its_spelling(patch):
@@ -244,7 +245,7 @@ def a_copy_counts_again(patch):
 
 
 def unchecked_steps_count(patch):
-    patch(digest, "worth", lambda made, _: worth(made, JOB))
+    patch(evidence, "worth", lambda made, _: worth(made, JOB))
 
 
 def an_empty_journal_is_passed_over(patch):

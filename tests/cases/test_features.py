@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from repro.cases.matrix import load_matrix
+from repro.common.paths import MATRICES
 from repro.diagnosis.known_faults import known_faults
-from repro.shipped import MATRICES
-from repro.vocabulary import FRAMEWORKS, TIERS
+from repro.outcomes.vocabulary import FRAMEWORKS, TIERS
 from scripts import features
 
 

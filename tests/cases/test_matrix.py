@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from repro.cases.matrix import load_matrix, shipped_models
 from repro.cases.memory import estimate
-from repro.cases.model import Model
 from repro.cases.validation import convert
-from repro.errors import InputError
-from repro.vocabulary import DEFAULT_FRAMEWORKS, Signature
-from repro.wording import GIB
+from repro.common.errors import InputError
+from repro.common.wording import GIB
+from repro.outcomes.vocabulary import DEFAULT_FRAMEWORKS, Signature
+from repro.worker.job import Model
 from tests.support.models import MODELS
 
 EXAMPLE = """
@@ -104,6 +104,20 @@ def test_files_as_people_save_them(load, saved):
         (
             EXAMPLE + '[models.m]\nseq_length = 2\nlayers = [{type = "ltsm"}, {type = "dense"}]',
             "models.m.layers[0].type: unknown value 'ltsm'; did you mean 'lstm'",
+        ),
+        *(
+            (EXAMPLE + f"[models.m]\nfeatures = 1\n{keys}\nlayers = [{{{layer}}}]", message)
+            for keys, layer, message in [
+                ("seqlength = 2", 'type = "gru", units = 1', "did you mean 'seq_length'"),
+                ("seq_length = 2", 'type = "gru", unit = 1', "layers[0]: unknown key 'unit'; did"),
+                ("seq_length = 2", 'type = "gru", units = 1, rate = 0.1', "unknown key 'rate'"),
+                ("seq_length = 2", 'type = "dropout"', "layers[0]: missing key `rate`"),
+                ("seq_length = 2", 'type = "gru", units = 0', "units must be 1 or more"),
+                ("seq_length = 2", 'type = "gru", units = 1, dropout = nan', "dropout must be 0"),
+                ("seq_length = 0", 'type = "gru", units = 1', "seq_length must be 1 or more"),
+                ("seq_length = 2", 'type = "gru", units = 1, activation = "softmax"', "tanh, relu"),
+                ("seq_length = 2", 'type = ["gru"]', "layers[0].type: expected `str`"),
+            ]
         ),
     ],
     ids=lambda value: str(value)[-30:],

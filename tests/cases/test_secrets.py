@@ -4,7 +4,7 @@ import pytest
 
 from repro.cases.matrix import load_matrix
 from repro.cases.variables import is_secret, revealed, secrets_in
-from repro.isolation.output import Output
+from repro.isolation.progress import Output
 from tests.support.jobs import command
 from tests.support.project import TINY, planted, python
 

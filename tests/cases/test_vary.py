@@ -7,7 +7,7 @@ from repro.cases.axes import AXES
 from repro.cases.matrix import load_matrix
 from repro.cases.vary import vary
 from repro.cases.writer import matrix_text
-from repro.errors import InputError
+from repro.common.errors import InputError
 from tests.support.jobs import case
 
 VALUES = {

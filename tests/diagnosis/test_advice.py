@@ -11,8 +11,8 @@ import pytest
 from repro.diagnosis import advice
 from repro.diagnosis.explanation import as_json, as_text
 from repro.diagnosis.signatures import signatures, signs
-from tests.diagnosis import mistakes
-from tests.diagnosis.test_explain import NEW_CONFIG, explain
+from tests.support import mistakes
+from tests.support.logs import NEW_CONFIG, explain
 from tests.support.project import TINY, planted
 
 HERE = Path(__file__).parent

@@ -1,5 +1,4 @@
 import gzip
-import io
 import json
 import subprocess
 import sys
@@ -10,19 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repro.cases.matrix import load_matrix
-from repro.causes import causes
+from repro.common.errors import InputError
 from repro.diagnosis import advice, logfile, logtext
-from repro.diagnosis.diagnose import diagnose
 from repro.diagnosis.explanation import as_matrix
+from repro.diagnosis.logtext import tail
 from repro.diagnosis.shapes import Shape
 from repro.diagnosis.signatures import signatures
-from repro.errors import InputError
-from repro.vocabulary import Cause
+from repro.outcomes.vocabulary import Cause, causes
+from tests.support.logs import NEW_CONFIG, OLD_CONFIG, explain
 
-MODES = "with model config: [rnn_mode, rnn_input_mode, rnn_direction_mode]: {}, 0, 0 , "
-SIZES = "[num_layers, input_size, num_units, dir_count, "
-OLD_CONFIG = f"Failed to call ThenRnnForward {MODES.format(2)}{SIZES}seq_length, batch_size]: [1, 300, 512, 1, 5521, 128]"  # noqa: E501
-NEW_CONFIG = f"Failed to call DoRnnBackward {MODES.format(3)}{SIZES}max_seq_length, batch_size, cell_num_units]: [2, 6, 8, 2, 12, 256, 0] "  # noqa: E501
 RETRY = (
     "W bfc_allocator.cc:1] Allocator (GPU_0_bfc) ran out of memory trying to allocate 2.1GiB with "
     "freed_by_count=0. The caller indicates that this is not a failure, but may mean more."
@@ -167,11 +162,6 @@ MESSAGES = {
     ],
 }
 SAMPLES = [(cause, text) for cause, texts in MESSAGES.items() for text in texts]
-
-
-def explain(text):
-    data = text if isinstance(text, bytes) else text.encode()
-    return diagnose(logfile.read_chunks(io.BufferedReader(io.BytesIO(data)), "log"))
 
 
 @pytest.mark.parametrize(("cause", "text"), SAMPLES, ids=lambda value: value[:40])
@@ -369,3 +359,12 @@ def test_a_written_matrix_runs_as_it_is(project):
     project.repro("explain", "crash.log", "--write-matrix=m.toml", code=4)
     project.repro("explain", "missing.log", code=4)
     assert project.stderr.startswith("error: missing.log: No such file or directory. Next: ")
+
+
+@pytest.mark.parametrize("heading", ["nanobind: leaked 99 {}s!", "Some other library lost {}s:"])
+def test_notices_at_exit_leave_the_last_words_in_view(heading):
+    lists = [
+        "\n".join([heading.format(kind), *(f' - leaked {kind} "name{n}"' for n in range(10))])
+        for kind in ("instance", "type", "function")
+    ]
+    assert "last words" in tail("\n".join(["last words", *lists, ""]).encode())

@@ -2,22 +2,22 @@ import pytest
 from msgspec.structs import replace
 
 from repro.cases.matrix import load_matrix
-from repro.cases.model import Lstm
 from repro.diagnosis.clues import Clues
 from repro.diagnosis.explanation import as_json
 from repro.diagnosis.known_faults import for_versions, known_faults
 from repro.judge.lookup import with_risks
-from repro.records import Stack
+from repro.records.journal import Stack
 from repro.report.text import call_lines
 from repro.store.run import load_run
+from repro.worker.job import Layer
 from repro.worker.protocol import Call
-from tests.diagnosis.test_explain import OLD_CONFIG, explain
 from tests.support.jobs import case
+from tests.support.logs import OLD_CONFIG, explain
 from tests.support.project import python
 from tests.support.runs import attempt, write_run
 
 KEYS = {*Clues.__struct_fields__, *Call.__dataclass_fields__, "masked", "through_cudnn"}
-KEYS |= {"failed", "outcome", "cause", "phase", "text", *Lstm.__struct_fields__}
+KEYS |= {"failed", "outcome", "cause", "phase", "text", "broken", *Layer.__annotations__}
 KEYS |= {"autocast", "follows_another", "asked_for_cudnn"}
 
 

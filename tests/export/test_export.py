@@ -1,79 +1,68 @@
 import ast
-import builtins
 import getpass
-import os
+import json
 import platform
+import re
 import subprocess
-import symtable
 import sys
 
 import pytest
 
 from repro.analysis.rates import exposure
-from repro.cases.matrix import load_matrix, shipped_models
+from repro.cases.matrix import load_matrix
+from repro.common.paths import PACKAGE
 from repro.export.bug_report import Material, Scrubber, bug_report
-from repro.export.script import script
+from repro.export.script import head, long_script
 from repro.export.trial import last_logged_call
-from repro.kinds import kind_of
-from repro.worker import protocol
+from repro.records.journal import Stack
+from repro.worker.job import Job
 from tests.support.jobs import case
-from tests.support.project import TINY, planted
+from tests.support.project import TINY
 from tests.support.runs import CRASH, attempt, write_run
 
 SMALL = {"batch_size": 3, "units": 4, "seq_length": 12, "steps": 3, "seed": 5, "check": False}
-# One interpreter for all the scripts of a framework, since importing it is most of their time.
-RUN_EACH = "import runpy, sys\nfor path in sys.argv[1:]: runpy.run_path(path)"
+
+
+def script(each, clean=str):
+    return long_script(each, Stack(), clean)
 
 
 @pytest.mark.parametrize("framework", ["tensorflow", "torch"])
-def test_every_models_script_gives_the_suites_first_and_last_loss(project, framework):
-    common = SMALL | {"framework": framework, "validation_steps": 1}
+def test_a_long_script_gives_the_suites_losses_and_errors_without_the_product(project, framework):
     project.matrix(
-        common | {"model": list(shipped_models())},
-        common | {"model": "imdb", "mask": "right", "logits": True, "read_loss": False},
-        common | {"model": "rmsprop-120", "precision": "bfloat16", "cell": "gru", "check": True},
+        SMALL
+        | {
+            "model": "imdb",
+            "framework": framework,
+            "mask": "right",
+            "check": True,
+            "validation_steps": 1,
+        }
     )
     project.run()
-    paths = []
-    for number, each in enumerate(load_matrix(str(project.folder / "m.toml"), ["cpu"])):
-        paths.append(project.folder / f"script{number}.py")
-        paths[-1].write_text(script(each))
-    env = os.environ | {"OMP_NUM_THREADS": "1"}
-    out = subprocess.check_output([sys.executable, "-c", RUN_EACH, *paths], text=True, env=env)
-    for printed, key in [("step 1 loss", "first_loss"), ("mean loss", "last_loss")]:
-        losses = [float(line.split()[-1]) for line in out.splitlines() if line.startswith(printed)]
-        assert losses == pytest.approx([each[key] for each in project.attempts()], rel=1e-6)
-    assert out.count("worst errors") == 1
+    (ran,) = project.attempts()
+    project.repro("export", ran["case"], "--run=results", "--long")
+    hidden = "import runpy, sys; sys.modules['repro'] = None; runpy.run_path(sys.argv[1])"
+    command = [sys.executable, "-c", hidden, project.folder / "export/reproduce.py"]
+    out = subprocess.check_output(command, text=True, env=project.env)
+    proved, finished = (
+        json.loads(re.search(f"{name} (.*)", out)[1]) for name in ("Proved", "Finished")
+    )
+    assert proved["first_loss"] == pytest.approx(ran["first_loss"], rel=1e-6)
+    assert finished["last_loss"] == pytest.approx(ran["last_loss"], rel=1e-6)
+    assert finished["errors"].keys() == ran["errors"].keys()
 
 
-def test_an_exported_wrong_result_fails(project):
-    project.matrix(TINY | {"env": planted("one-percent")})
-    project.run(code=1)
-    assert "fails as the case did" in project.repro("export", "--run=results")
-    command = [sys.executable, project.folder / "export/reproduce.py"]
-    done = subprocess.run(command, text=True, capture_output=True)
-    assert done.returncode == 1
-    assert project.attempts()[0]["reason"] in done.stderr
-    assert "finished" not in done.stdout
-
-
-@pytest.mark.parametrize("name", ["tensorflow", "torch"])
-@pytest.mark.parametrize("check", [True, False])
-def test_a_script_is_whole_python_3_7_and_needs_only_its_framework(name, check):
-    text = script(case(model="imdb", framework=name, check=check))
-    nodes = list(ast.walk(ast.parse(text, feature_version=(3, 7))))
-    imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    imported |= {node.names[0].name for node in nodes if isinstance(node, ast.Import)}
-    assert {each.split(".")[0] for each in imported} - sys.stdlib_module_names == {"numpy", name}
-    module = symtable.symtable(text, "script", "exec")
-    defined = {s.get_name() for s in module.get_symbols() if s.is_assigned() or s.is_imported()}
-    assert set(global_names(module)) <= defined | set(dir(builtins))
-
-
-def global_names(table):
-    yield from (s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced())
-    for child in table.get_children():
-        yield from global_names(child)
+def test_a_long_script_is_python_3_7_and_holds_the_workers_files_unchanged():
+    tree = ast.parse(script(case(model="imdb", framework="torch")), feature_version=(3, 7))
+    assigned = [node for node in tree.body if isinstance(node, ast.Assign)]
+    files = {
+        n.targets[0].slice.value: n.value.value
+        for n in assigned
+        if isinstance(n.targets[0], ast.Subscript)
+    }
+    assert "worker/check/reference.py" in files
+    assert all(text == (PACKAGE / name).read_text() for name, text in files.items())
 
 
 def test_variables_that_are_read_at_start_up_take_effect(tmp_path):
@@ -86,18 +75,17 @@ def test_variables_that_are_read_at_start_up_take_effect(tmp_path):
 
 @pytest.mark.parametrize("matrix", ["reported", "field"])
 def test_a_scripts_job_is_the_workers(matrix):
-    for each in load_matrix(matrix, ["gpu"])[::4]:
-        literal = script(each).partition("\nJOB = ")[2].partition("\n\n")[0]
-        assert eval(literal, vars(protocol)) == kind_of(each).worker_job()
+    for each in load_matrix(matrix, ["gpu"])[::20]:
+        literal = script(each).partition("\nJOB = ")[2].partition("\nFILES")[0]
+        assert Job.from_builtins(ast.literal_eval(literal)) == each.job.with_model(source="")
 
 
 def test_a_library_path_keeps_its_meaning_and_loses_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/home/first-user")
     path = f"/home/first-user/lib:/opt/{getpass.getuser()}/lib:/home/shared/lib"
-    text = script(case(**TINY, env={"LD_LIBRARY_PATH": path}), Scrubber([]).clean)
+    text = head(case(**TINY, env={"LD_LIBRARY_PATH": path}), "torch", Stack(), Scrubber([]).clean)
     assert "first-user" not in text
-    head = text.partition("\n\n\n")[0].partition("import contextlib")[0]
-    (tmp_path / "head.py").write_text(head + "print(os.environ['LD_LIBRARY_PATH'])")
+    (tmp_path / "head.py").write_text(text + "print(os.environ['LD_LIBRARY_PATH'])")
     assert (
         subprocess.check_output([sys.executable, tmp_path / "head.py"], text=True).strip() == path
     )

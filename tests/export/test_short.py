@@ -1,4 +1,4 @@
-"""The plain script: what it says, and that it runs."""
+"""The plain script: how long it is, and that it is the model that ran."""
 
 import os
 import re
@@ -7,12 +7,15 @@ import sys
 import tomllib
 
 import pytest
-from msgspec.structs import replace
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 from repro.cases.matrix import load_matrix, shipped_models
-from repro.export.script import script
-from repro.records import Stack
-from repro.vocabulary import FRAMEWORKS
+from repro.export.script import head, short_script, training_lines
+from repro.outcomes.vocabulary import FRAMEWORKS
+from repro.records.journal import Stack
+from repro.worker.frameworks import builder_of
+from repro.worker.protocol import Broken
 from tests.support.jobs import case
 from tests.support.project import TINY, planted
 from tests.support.runs import attempt
@@ -27,59 +30,121 @@ def metadata(text):
 
 
 def short(each, stack=OLD, **failure):
-    return script(each, attempt=replace(attempt(each.id, **failure), stack=stack), is_long=False)
+    failed = attempt(each.id, stack=stack, **failure)
+    return short_script(head(each, each.framework, stack), training_lines(each, failed))
 
 
-def test_a_model_of_up_to_four_layers_takes_at_most_60_lines():
-    cases = load_matrix("features", ["gpu"], FRAMEWORKS)
-    cases += [case(model=name, framework=f) for name in shipped_models() for f in FRAMEWORKS]
-    small = [
-        each for each in cases if len(each.training.model.layers) <= 4 and not each.unsupported
-    ]
-    assert len(small) > 80
-    for each in small:
-        text = short(each, reason="padding changes the answer")
+SOMETIMES = {"bidirectional": st.just(True), "dropout": st.just(0.5), "bias": st.just(False)}
+RECURRENT = st.builds(
+    lambda base, more: base | more,
+    st.fixed_dictionaries(
+        {"type": st.sampled_from(["lstm", "gru"]), "units": st.just(4)}, optional=SOMETIMES
+    ),
+    st.sampled_from([{}, {"stateful": True}, {"initial_state": True}]),
+)
+AXES = {
+    "mask": st.just("right"),
+    "precision": st.sampled_from(["float16", "float32"]),
+    "deterministic": st.just(True),
+    "memory_fraction": st.just(0.5),
+    "cudnn": st.just(False),
+    "feed": st.just("arrays"),
+    "inference": st.just(True),
+}
+# All that makes a script's first lines longer.
+HEAD = {"env": {"LD_LIBRARY_PATH": os.path.expanduser("~/lib")}, "with": "nvidia-cudnn-cu12==9.1"}
+
+
+@settings(max_examples=300, derandomize=True, database=None, deadline=None)
+@given(
+    st.lists(RECURRENT, min_size=4, max_size=4),
+    st.fixed_dictionaries({}, optional=AXES),
+    st.sampled_from(FRAMEWORKS),
+)
+def test_a_model_of_up_to_four_layers_takes_at_most_60_lines(layers, axes, framework):
+    model = {"layers": layers, "features": 2, "seq_length": 3, "validation_steps": 1}
+    each = case({"m": model}, "gpu", model="m", framework=framework, **axes, **HEAD)
+    assume(not each.unsupported)
+    start, builder = head(each, framework, OLD), builder_of(each.job)
+    for failure in [{"broken": [Broken("loss-possible", "")]}, {"outcome": "fallback"}]:
+        compile(text := short(each, **failure), each.id, "exec")
         assert text.count("\n") <= 60, text
-        compile(text, each.id, "exec")
+    # A script for a wrong result has one of these tests, and 7 lines that run it.
+    names = ["x", "mask", "state_0", "gradient_0"]
+    for test in [
+        builder.layer_test(each.job.model.layers[0], 2, names) + builder.as_graph(),
+        builder.layers() + builder.network_test(True) + builder.as_graph(),
+        builder.layers() + builder.connected() + builder.prediction_test(),
+    ]:
+        text = short_script(start, builder.imports() + builder.settings() + test + [""] * 7)
+        assert text.count("\n") <= 60, text
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_the_options_give_scripts_that_train(tmp_path, framework):
+def test_the_options_give_scripts_that_make_their_steps(tmp_path, framework):
     cases = [each for each in load_matrix("features", ["cpu"]) if each.framework == framework]
     cases = [each for each in cases if not (each.unsupported or each.training.autocast)]
-    paths = []
-    for each in cases[:: 3 if framework == "tensorflow" else 1]:
-        paths.append(tmp_path / f"{len(paths)}.py")
-        paths[-1].write_text(script(each, is_long=False))
+    cases = cases[:: {"tensorflow": 7, "keras-torch": 3}.get(framework, 1)]
+    sizes = {"batch_size": 2, "units": 2, "seq_length": 9, "steps": 3, "validation_steps": 1}
+    cases += [case(model=name, framework=framework, **sizes) for name in list(shipped_models())[:2]]
+    paths = [tmp_path / f"{number}.py" for number in range(len(cases))]
+    for path, each in zip(paths, cases, strict=True):
+        path.write_text(short(each, Stack(), broken=[Broken("loss-possible", "")]))
     env = os.environ | {"OMP_NUM_THREADS": "1"}
     out = subprocess.check_output([sys.executable, "-c", RUN_EACH, *paths], text=True, env=env)
-    assert out.count("finished") == len(paths) > 10
+    for each, printed in zip(cases, out.split(str(tmp_path))[1:], strict=True):
+        steps = re.findall(r"(?m)^step (\d+) loss (\S+)", printed)
+        assert [int(step) for step, _ in steps] == [*range(1, each.steps + 1)], each.id
+        assert len({loss for _, loss in steps}) == each.steps, each.id
+        assert printed.endswith("finished\n")
 
 
 def test_it_names_its_releases_as_pep_723_has_it():
     each = case(model="imdb", framework="tensorflow", tier="gpu")
-    found = metadata(short(each, replace(OLD, replaced="nvidia-cudnn-cu12==9.1.0.70")))
-    assert found == {
+    stack = Stack(
+        framework=OLD.framework,
+        keras="3.7.0",
+        python="3.11.7",
+        replaced="nvidia-cudnn-cu12==9.1.0.70",
+    )
+    assert metadata(short(each, stack)) == {
         "requires-python": "==3.11.*",
         "dependencies": ["tensorflow[and-cuda]==2.16.1", "keras==3.7.0", "numpy"],
         "tool": {"uv": {"override-dependencies": ["nvidia-cudnn-cu12==9.1.0.70"]}},
     }
 
 
+def test_it_does_without_cudnn_as_its_release_of_keras_can():
+    each = case(model="imdb", framework="tensorflow", tier="gpu", cudnn=False)
+    assert "use_cudnn=False" in short(each)
+    assert "RNN(keras.layers.LSTMCell(64))" in short(each, Stack(framework="tensorflow 2.3.0"))
+
+
 @pytest.mark.slow
-def test_it_warns_when_another_release_is_loaded(tmp_path):
-    text = short(case(**TINY), Stack(framework="torch 1.0.1+cpu"))
+def test_it_warns_when_another_release_is_loaded():
+    text = head(case(**TINY), "torch", Stack(framework="torch 1.0.1+cpu"))
     assert metadata(text)["dependencies"] == ["torch==1.0.1", "numpy"]
     done = subprocess.run([sys.executable, "-c", text], text=True, capture_output=True, check=True)
     assert "WARNING: this failed with torch 1.0.1, but" in done.stderr
 
 
-def test_the_long_script_is_written_only_if_the_short_one_does_not_fail(project):
-    project.matrix(TINY | {"seq_length": 8, "env": planted("length-7")})
+@pytest.mark.parametrize("fault", ["one-percent", "crash-in-the-check"])
+def test_a_failure_of_the_check_gives_a_short_script_that_passes_without_the_fault(project, fault):
+    project.matrix(TINY | {"env": planted(fault)})
     project.run(code=1)
+    assert project.attempts()[0]["phase"] == "check"
     assert "fails as the case did, in 3 of 3" in project.repro("export", "--run=results")
-    assert "JOB = " not in (project.folder / "export/reproduce.py").read_text()
-    report = (project.folder / "export/bug-report.md").read_text()
-    assert report.startswith("# torch 2.")
-    assert ("How often" in report, "3 of 3" in report) == (True, False)
+    path, report = project.folder / "export/reproduce.py", project.folder / "export/bug-report.md"
+    assert path.read_text().count("\n") <= 60
+    assert "reads `expected.npz`" in report.read_text()
+    assert ("How often" in report.read_text(), "3 of 3" in report.read_text()) == (True, False)
+    path.write_text(path.read_text().replace(fault, "none"))
+    assert subprocess.check_output([sys.executable, path], text=True) == "finished\n"
+
+
+def test_the_long_script_is_written_if_only_it_fails(project):
+    project.matrix(TINY | {"env": planted("only-in-the-suites-code"), "check": False})
+    project.run(code=1)
+    assert "fails as the case did" in project.repro("export", "--run=results")
+    assert "JOB = " in (project.folder / "export/reproduce.py").read_text()

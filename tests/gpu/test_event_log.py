@@ -5,21 +5,9 @@ Event 4101 is from Microsoft's page "Display Driver Timeout Detection and Recove
 
 import pytest
 
-from repro.gpu.event_log import read_events
+from repro.gpu.xids import read_events
+from tests.support.cards import GRAPHICS_EXCEPTION, RESET, event
 
-
-def event(provider, number, level, *data):
-    return (
-        "<Event xmlns='http://schemas.microsoft.com/win/2004/08/events/event'><System>"
-        f"<Provider Name='{provider}'/><EventID Qualifiers='49322'>{number}</EventID>"
-        f"<Level>{level}</Level><TimeCreated SystemTime='WHEN'/><Channel>System</Channel></System>"
-        f"<EventData>{''.join(f'<Data>{each}</Data>' for each in data)}<Binary>00</Binary>"
-        "</EventData></Event>\n"
-    )
-
-
-RESET = event("Display", 4101, 3, "nvlddmkm", "")
-GRAPHICS_EXCEPTION = event("nvlddmkm", 13, 2, "Video8", "Graphics Exception: MISSING_INLINE_DATA")
 ON_BUS_2B = event("nvlddmkm", 0, 2, r"\Device\Video3", "Error occurred on GPUID: 2b00")
 
 

@@ -6,12 +6,11 @@ import venv
 
 import pytest
 
+from repro.common.wording import GIB, MIB
 from repro.gpu import xids
 from repro.gpu.messages import Gpu
 from repro.gpu.monitor import Monitor
-from repro.wording import GIB, MIB
-from tests.gpu.test_gpus import logs_xid, run, sets
-from tests.gpu.test_machines import TORCH
+from tests.support.cards import TORCH, logs_xid, run, sets
 from tests.support.project import TINY, python, wait_for
 
 OOM = "CUDA out of memory. Tried to allocate 2.00 GiB"

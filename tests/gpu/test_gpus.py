@@ -11,23 +11,8 @@ from repro.gpu import devices
 from repro.gpu.devices import visible
 from repro.gpu.messages import Gpu
 from repro.gpu.xids import Xid, is_excused, merge
+from tests.support.cards import WHICH, logs_xid, run, sets
 from tests.support.project import TINY, python, wait_for
-
-WHICH = "import os, time; gpu = os.environ['CUDA_VISIBLE_DEVICES'][-1];"
-
-
-def sets(name, value, rest=""):
-    """A command that changes its own GPU's state."""
-    return f"{WHICH} open('gpus/{name}' + gpu, 'w').write('{value}'); {rest}"
-
-
-def logs_xid(bus, number, pid):
-    line = f"NVRM: Xid (PCI:0000:{bus}:00): {number}, pid={pid}, name=python, Ch 00000030"
-    return f"print({line!r}, file=open('gpus/kernel.log', 'a'))"
-
-
-def run(project, *arguments, code=0):
-    return project.run("--kernel-log=gpus/kernel.log", *arguments, code=code, tier="gpu")
 
 
 def test_readings_are_recorded(project, gpus):

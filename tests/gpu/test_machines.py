@@ -8,18 +8,13 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from repro.cases.matrix import load_matrix
+from repro.common.wording import GIB
 from repro.gpu import devices
 from repro.runner import host
 from repro.runner.settings import RunnerSettings
 from repro.stacks.builds import rules
-from repro.wording import GIB
+from tests.support.cards import TORCH
 
-TORCH = """
-from types import SimpleNamespace as Namespace
-version = Namespace(cuda="{cuda}.0")
-_C = Namespace(_cuda_getArchFlags=lambda: {architectures!r})
-backends = Namespace(cudnn=Namespace(version=lambda: 91002))
-"""
 TENSORFLOW = """
 from types import SimpleNamespace as Namespace
 info = dict(cuda_version="{cuda}.0", cuda_compute_capabilities={architectures!r}.split())

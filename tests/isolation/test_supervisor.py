@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repro.cases.case import Limits
-from repro.endings import is_crash, name_ending
-from repro.isolation import output
+from repro.isolation import progress as output
+from repro.isolation.progress import WorkerProgress
 from repro.isolation.spawning import spawn
+from repro.isolation.steps import CommandProgress
 from repro.isolation.supervisor import Clocks, supervise
-from repro.kinds.command import CommandProgress
-from repro.kinds.training import WorkerProgress
+from repro.outcomes.endings import is_crash, name_ending
 from repro.store.finding import load_latest
 from tests.support.project import ROOT, SUPPORT, faulty, python, wait_for
 
@@ -73,7 +73,7 @@ def test_the_tree_dies_with_its_attempt(rest):
 
 def test_the_tree_dies_with_its_supervisor():
     supervisor = (
-        "import os, sys, time; from repro.isolation.spawning import spawn;"
+        "import os, sys, time; from repro.isolation.process import spawn;"
         f"p = spawn([sys.executable, '-u', '-c', {SLEEPER + 'time.sleep(600)'!r}], os.environ,"
         "has_events=False); print(os.fdopen(p.output).readline(), flush=True); time.sleep(600)"
     )

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from repro.isolation.progress import Told
 from repro.judge.judge import judge
-from repro.judge.observed import CutOff, Exited, Lost, Observed, TimedOut
-from repro.records import Attempt, GpuReadings, Sample
-from repro.vocabulary import Signature
+from repro.outcomes.vocabulary import Signature
+from repro.records.journal import Attempt, GpuReadings, Sample
+from repro.records.observed import CutOff, Exited, Lost, Observed, TimedOut, Told
 from repro.worker.protocol import Proof, Stopped
 from tests.support.jobs import case
 

@@ -9,17 +9,17 @@ from tensorflow.python.grappler import tf_optimizer
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from repro.worker.frameworks.tensorflow import proof as tensorflow_proof
 from repro.worker.frameworks.tensorflow.train import Trainer
-from repro.worker.protocol import Job, Layer, Model
-from repro.worker.training.data import Batches
+from repro.worker.job import Job, Layer, Model
+from repro.worker.protocol import Order
 from repro.worker.training.reporter import Reporter
 
 LAYERS = Layer("lstm", 4, "tanh", bidirectional=True), Layer("dense", 1)
-MODEL = Model(LAYERS, 2, 5, 1, "mse", "adam", 1e-3, features=3)
+MODEL = Model(LAYERS, seq_length=5, features=3, batch_size=2, steps=1)
 
 
 def train(cudnn):
-    job = Job("tensorflow", "cpu", MODEL, "float32", cudnn=cudnn)
-    trainer = Trainer(job, Batches(job), Reporter())
+    job = Job("tensorflow", MODEL, "cpu", cudnn=cudnn)
+    trainer = Trainer(job, Reporter(Order(job), len))
     trainer.run_epoch(range(1))
     return trainer
 

@@ -1,32 +1,17 @@
 import re
-from html.parser import HTMLParser
 
 import pytest
 from msgspec.structs import replace
 
 from repro.analysis.patterns import patterns
 from repro.cases.matrix import load_matrix
-from repro.records import Sample
+from repro.records.journal import Sample
 from repro.store.finding import load_latest
 from tests.support.jobs import case
+from tests.support.pages import HOSTILE, Tags
 from tests.support.runs import CRASH, attempt, write_run
 
 SOAK = case(model="stacked", framework="torch", steps=81_000, tier="gpu")
-HOSTILE = "<script>alert(1)</script>`|[x](y)"
-
-
-class Tags(HTMLParser):
-    def __init__(self, page):
-        super().__init__()
-        self.tags, self.links, self.text = set(), [], ""
-        self.feed(page)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("href", "src")]
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def test_exposure_adds_up_on_the_same_stack_and_the_same_work(project):

@@ -1,23 +1,20 @@
 """Whole runs of real commands, with no pytest around them."""
 
 import math
-import sys
 import time
 import venv
-from pathlib import Path
 
 import pytest
 
 from repro.analysis.verdict import verdict
-from repro.errors import InputError
-from repro.records import Opened
-from repro.runner import references
-from repro.runner.budget import Budget, allowance
+from repro.common.errors import InputError
+from repro.records.journal import Opened
 from repro.runner.host import Placement
-from repro.runner.run import OpenRun, open_run
+from repro.runner.run import OpenRun
+from repro.runner.schedule import Budget, allowance
 from repro.runner.settings import Request, RunnerSettings
 from tests.support.jobs import case, command
-from tests.support.project import TINY, planted
+from tests.support.project import TINY
 from tests.support.runs import attempt
 
 
@@ -84,21 +81,3 @@ def test_an_interruption_just_after_the_end_loses_no_failure(
     with pytest.raises(KeyboardInterrupt), run:
         run.attempts(job, Placement())
     assert [each.outcome for each in run.stored.attempts] == [outcome]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("fault", "outcome"), [(None, "passed"), ("one-percent", "wrong-result")])
-def test_a_large_reference_is_ready_before_the_lease(tmp_path, monkeypatch, fault, outcome):
-    monkeypatch.setattr(references, "LARGE", 1)
-    large = case(**TINY | {"env": planted(fault)} if fault else TINY)
-    settings = RunnerSettings(pythons={"torch": sys.executable})
-    with open_run(tmp_path, "m", large, settings) as run:
-        run.plan([large])
-        with run.lease(large) as placement:
-            answers = Path(run._launcher.references.file(large))
-            assert answers.exists()
-            assert run.attempts(large, placement)[0].outcome == outcome
-            if not fault:  # and it is what the attempt goes by
-                answers.write_bytes(answers.read_bytes()[:99])
-                assert run.attempts(large, placement)[0].phase == "check"
-    assert not answers.parent.exists()

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from benchmarks.bisect_search import simulate
-from repro.errors import InputError
+from repro.common.errors import InputError
+from repro.common.versions import same_version
 from repro.search.bisect import Bisect, Entry, standing
 from repro.search.versions import read_versions
-from repro.versions import same_version
 from tests.support.jobs import case
 from tests.support.project import TINY, planted, python, wait_for
 from tests.support.runs import CRASH, attempt, write_run

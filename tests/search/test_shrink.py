@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from repro.search.shrinker import Shrinker, Size
+from repro.search.shrink import Shrinker, Size
 from tests.support.project import TINY, planted
 
 START = Size(depth=4, seq_length=100_000, batch_size=256, units=512, steps=1000)

@@ -8,13 +8,13 @@ import time
 import pytest
 from scipy.stats import fisher_exact
 
+from repro.outcomes.vocabulary import Signature
 from repro.search.triage.changes import changes, variants
 from repro.search.triage.conclusion import cheapest, conclude
-from repro.search.triage.consent import Consent
+from repro.search.triage.releases import Consent
 from repro.search.triage.sanitizer import kernel_in
 from repro.search.triage.trial import Arm, Trial, chance_of
-from repro.store.triage import Experiment, Triage
-from repro.vocabulary import Signature
+from repro.store.state import Experiment, Triage
 from tests.support.jobs import case
 from tests.support.project import TINY, planted, python
 from tests.support.runs import CRASH, attempt

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from repro.cases.matrix import load_matrix
-from repro.cases.pins import parse_pins
-from repro.errors import InputError
+from repro.common.errors import InputError
+from repro.common.versions import parse_pins
 from repro.stacks.environment import Environments
 from tests.support.project import TINY, python, wait_for
 from tests.support.standin import compile_library

@@ -1,11 +1,11 @@
 """The GPU tier on the frameworks' CUDA builds. `tox run -e standin` installs and names them."""
 
-import os
 from pathlib import Path
 
 import pytest
 
-PYTHONS = {name: os.environ.get(f"STANDIN_{name.upper()}") for name in ("tensorflow", "torch")}
+from tests.support.project import CUDA_PYTHONS as PYTHONS
+
 collect_ignore_glob = [] if all(PYTHONS.values()) else ["test_*.py"]
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from repro.cases.matrix import load_matrix
+from repro.common.paths import MATRICES
 from repro.diagnosis.clues import Clues
 from repro.diagnosis.diagnose import diagnose
 from repro.diagnosis.explanation import as_json
 from repro.diagnosis.known_faults import for_versions, known_faults
-from repro.shipped import MATRICES
-from tests.standin.conftest import PYTHONS
+from tests.support.project import CUDA_PYTHONS as PYTHONS
 
 REGRESSIONS = load_matrix("regressions", ["gpu"])
 INTERPRETERS = PYTHONS | {"keras-torch": PYTHONS["torch"]}

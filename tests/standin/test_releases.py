@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.standin.test_triage import CASE, triage
+from tests.support.triage import CASE, triage
 
 
 @pytest.fixture

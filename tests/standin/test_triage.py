@@ -3,15 +3,9 @@
 from pathlib import Path
 
 from tests.support.project import ROOT
+from tests.support.triage import CASE, triage
 
-CASE = {"model": "lstm-256", "framework": "torch", "batch_size": 4, "units": 1, "seq_length": 1}
 CASE |= {"steps": 2, "check": False}
-
-
-def triage(card, *options):
-    result = card.json("triage", "--run=results", *options, *card.python_options)
-    stops = {each["change"] for each in result["experiments"] if each["verdict"] == "stops"}
-    return stops, result["conclusion"]["blame"], result
 
 
 def failing(card, **env):

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from repro.analysis.verdict import verdict
-from repro.errors import InputError
+from repro.common.errors import InputError
 from repro.report import text
 from repro.store.finding import load_latest
 from repro.store.prune import prune_logs

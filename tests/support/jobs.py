@@ -7,7 +7,6 @@ import tomli_w
 from msgspec.structs import replace
 
 from repro.cases.matrix import load_matrix
-from repro.kinds import kind_of
 
 
 def case(models=None, tier="cpu", **settings):
@@ -18,7 +17,7 @@ def case(models=None, tier="cpu", **settings):
 
 
 def job(**settings):
-    return kind_of(case(**settings)).worker_job()
+    return case(**settings).job
 
 
 def command(name, script, folder="/", **settings):

@@ -47,9 +47,7 @@ def wait_for(condition, seconds=90):
 class Project:
     def __init__(self, folder):
         self.folder, self.patience = folder, 400
-        # A checkout's tox environments would otherwise stand in for this interpreter.
-        in_tox = [name for name in ("tensorflow", "torch") if (ROOT / ".tox" / name).exists()]
-        self.pythons = dict.fromkeys(in_tox, sys.executable)
+        self.pythons = {}
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "CUDA_"))}
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or every command compiles all the source
         path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
@@ -59,6 +57,15 @@ class Project:
         # Nothing that the developer has set up is found, and nothing is downloaded.
         self.env |= {"REPRO_CACHE": str(folder / "cache"), "PIP_NO_INDEX": "1"}
         self.env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}
+
+    def without_gdb(self):
+        """`export` would run a crash under it, and it takes long to read a framework's symbols."""
+        (tool := Path(self.env["TMPDIR"], "gdb")).write_text("#!/bin/sh\n")
+        tool.chmod(0o755)
+        self.env["PATH"] = f"{tool.parent}{os.pathsep}{self.env['PATH']}"
+
+    def watch(self, *command, options=(), code=0):
+        return self.repro("watch", "-m", "cpu", *options, "--", sys.executable, *command, code=code)
 
     def matrix(self, *cases, name="m.toml", **tables):
         (self.folder / name).write_text(tomli_w.dumps({"cases": list(cases), **tables}), "utf-8")

@@ -4,7 +4,7 @@ import itertools
 
 import msgspec
 
-from repro.records import Attempt, Closed, Ended, Opened, Planned, Stack, Started
+from repro.records.journal import Attempt, Closed, Ended, Opened, Planned, Stack, Started
 
 _numbers, _nights = itertools.count(1), itertools.count(1)
 CRASH = {"outcome": "crashed", "cause": "launch-failure", "ending": "SIGABRT", "phase": "training"}

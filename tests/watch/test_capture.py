@@ -1,5 +1,6 @@
 """`repro watch --capture`, and the commands that replay what it kept."""
 
+import ast
 import signal
 import subprocess
 import sys
@@ -7,8 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from repro.shipped import PACKAGE
-from tests.watch.test_watch import watch
+from repro.search.selection import select
 
 TORCH = """
 import os, signal, sys, torch
@@ -65,7 +65,7 @@ for step in range(4):
 
 def captured(project, code, *arguments, ending=1):
     (project.folder / "train.py").write_text(code)
-    return watch(project, "train.py", *arguments, options=["--capture"], code=ending)
+    return project.watch("train.py", *arguments, options=["--capture"], code=ending)
 
 
 def files(project):
@@ -120,15 +120,20 @@ def test_a_pass_keeps_nothing_and_a_kill_keeps_one_call_until_it_is_pruned(proje
 
 def with_a_fault(project, name):
     (site := project.folder / "fault").mkdir()
-    guard = 'import os, sys\nif sys.orig_argv[1].endswith(".py") and "survey" not in sys.orig_argv:'
+    is_model = 'sys.orig_argv[1].endswith((".py", "-c")) and "survey" not in sys.orig_argv'
+    guard = f"import os, sys\nif {is_model}:"
     (site / "sitecustomize.py").write_text(guard + FAULTS[name])
     project.env |= {"KERAS_BACKEND": "torch", "PYTHONPATH": f"{project.env['PYTHONPATH']}:{site}"}
     captured(project, NEEDS_A_VALUE.format(LAYERS[name]))
 
 
+def replay(project):
+    return select(None, project.folder / "results", None).captured.case().job.arguments
+
+
 def fails_only_with_the_fault(project, *script):
-    command = [sys.executable, *script]
-    codes = [subprocess.run(command, env=env).returncode for env in (project.env, None)]
+    command, sound = [sys.executable, *script], project.env | {"PYTHONPATH": ""}
+    codes = [subprocess.run(command, env=env).returncode for env in (project.env, sound)]
     return codes == [-signal.SIGABRT, 0]
 
 
@@ -153,9 +158,7 @@ def test_a_fault_that_needs_one_value_is_replayed_cut_down_and_exported(project)
 
 def test_a_captured_call_of_keras_on_torch_fails_again(project):
     with_a_fault(project, "keras")
-    assert fails_only_with_the_fault(
-        project, PACKAGE / "worker/replays/on_keras.py", *files(project)
-    )
+    assert fails_only_with_the_fault(project, *replay(project)[1:])
 
 
 def test_a_captured_call_of_keras_on_tensorflow_runs_again(project):
@@ -163,8 +166,10 @@ def test_a_captured_call_of_keras_on_tensorflow_runs_again(project):
     captured(project, KERAS, kill)
     (path,) = files(project)
     assert {"mask", "gradient_0"} <= set(np.load(path))
-    replay = [sys.executable, "-m", "repro.worker.replays.on_keras", path]
-    assert "finished" in subprocess.check_output(replay, text=True, env=project.env)
+    python, dash_c, code, file = replay(project)
+    command = [python, dash_c, code + "\nprint([tuple(each.shape) for each in results])", file]
+    shapes = ast.literal_eval(subprocess.check_output(command, text=True, env=project.env))
+    assert shapes[:2] == [np.load(path)[name].shape for name in ("gradient_0", "x")]
 
 
 def test_what_a_rebuild_leaves_out_is_listed(project):
@@ -174,6 +179,6 @@ def test_what_a_rebuild_leaves_out_is_listed(project):
         rnn.eval()(torch.ones(4, 1, 2))[0].sum().backward()
         os.abort()
     """
-    out = watch(project, "-c", code, options=["--write-matrix=m.toml"], code=1)
+    out = project.watch("-c", code, options=["--write-matrix=m.toml"], code=1)
     assert "left out: weights that are computed, as by weight_norm" in out
     assert "left out: a backward pass in eval mode" in out

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from repro.kinds.processes import Death, WatchedProcess, first_to_die
-from tests.watch.test_watch import watch
+from repro.watch.processes import Death, WatchedProcess, first_to_die
 
 BIN = Path(sys.executable).parent
 HEAD = """
@@ -49,7 +48,7 @@ for step in range(5):
 def test_under_torchrun_the_call_is_that_of_the_rank_that_died_first(project, death, ending):
     torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"
     local = "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
-    out = watch(project, *torchrun, *local, program(project, RANKS), death, code=1)
+    out = project.watch(*torchrun, *local, program(project, RANKS), death, code=1)
     (attempt,) = project.attempts()
     assert (attempt["last_call"]["seq_length"], attempt["steps"]) == (9, 3)
     assert (attempt["ending"], "died in   rank 1" in out) == (ending, True)
@@ -74,7 +73,7 @@ def answer(request):
         os.abort()
 list(ThreadPoolExecutor(4).map(answer, range(100_000)))
 """
-    report = watch(project, program(project, body), code=1).partition("train-cpu crashed")[2]
+    report = project.watch(program(project, body), code=1).partition("train-cpu crashed")[2]
     assert project.attempts()[0]["last_call"]["seq_length"] == 99
     assert re.search(r"died in   \S+train.py:13, in answer", report)
     assert "No call was in flight" in report
@@ -84,7 +83,7 @@ list(ThreadPoolExecutor(4).map(answer, range(100_000)))
 def test_a_crash_that_its_parent_hides_is_the_ending(project):
     child = HEAD + "rnn(torch.ones(2, 7, 3)); os.abort()"
     hides = f"import subprocess as s, sys; s.run([sys.executable, '-c', {child!r}], stderr=-3)"
-    watch(project, "-c", hides, code=1)
+    project.watch("-c", hides, code=1)
     (attempt,) = project.attempts()
     assert (attempt["outcome"], attempt["ending"]) == ("crashed", "SIGABRT")
     assert "Fatal Python error: Aborted" in attempt["tail"]
@@ -99,7 +98,7 @@ class Data(torch.utils.data.Dataset):
 for x in torch.utils.data.DataLoader(Data(), 2, num_workers=1):
     rnn(x)
 """
-    assert "a worker of a DataLoader died" in watch(project, program(project, body), code=1)
+    assert "a worker of a DataLoader died" in project.watch(program(project, body), code=1)
     assert project.attempts()[0]["last_call"] is None
 
 
@@ -111,7 +110,7 @@ loss = torch.nn.GRU(4, 6)(between * 3)[0].sum()
 {dies_in}.register_hook(lambda _: os.abort())
 loss.backward()
 """
-    out = watch(project, program(project, body), code=1)
+    out = project.watch(program(project, body), code=1)
     (attempt,) = project.attempts()
     assert (attempt["last_call"]["cell"] if attempt["watched"]["backward"] else None) == cell
     assert ("No call was in flight" in out) == (cell is None)
@@ -129,7 +128,7 @@ def main():
             each.step()
 main()
 """
-    watch(project, program(project, body), target, code=code)
+    project.watch(program(project, body), target, code=code)
     (attempt,) = project.attempts()
     assert (attempt["outcome"], attempt["steps"]) == (["passed", "wrong-result"][code], 4)
 
@@ -145,7 +144,7 @@ class Net(torch.nn.Module):
 net, x, export = Net(), torch.ones(3, 5, 3), torch.export.export
 def show(model):
     print(model(x).sum().item())
-show(torch.jit.script(net))
+hasattr(torch.jit, "script") and show(torch.jit.script(net))  # TorchScript went with torch 2.16
 show(torch.compile(net, backend="aot_eager"))
 show(export(net, (x,), dynamic_shapes={"x": {0: torch.export.Dim("rows")}}).module())
 torch._dynamo.reset()
@@ -157,16 +156,16 @@ show(net)
     command = [sys.executable, program(project, body)]
     how = {"cwd": project.folder, "env": project.env | {"PYTHONUNBUFFERED": "1"}, "text": True}
     bare = subprocess.check_output(command, stderr=subprocess.STDOUT, **how)
-    assert watch(project, "train.py").startswith(bare)
+    assert project.watch("train.py").startswith(bare)
     calls = [(call["cell"], call["seq_length"]) for call in project.attempts()[0]["calls"]]
     assert calls == [("lstm", 5), ("gru", 1)]
 
 
 def test_what_cannot_be_seen_is_not_said_to_be_absent(project):
-    out = watch(
-        project, program(project, "torch.jit.script(torch.nn.Sequential(rnn))(torch.ones(2, 5, 3))")
+    unseen = (
+        "torch.gru_cell(torch.ones(1, 1), torch.ones(1, 1), torch.ones(3, 1), torch.ones(3, 1))"
     )
-    assert "Calls in TorchScript" in out
+    assert "Calls in TorchScript" in project.watch(program(project, unseen))
 
 
 def test_lightning(project):
@@ -183,7 +182,7 @@ class Model(lightning.LightningModule):
 trainer = lightning.Trainer(logger=False, enable_checkpointing=False, max_epochs=1)
 trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(12, 5, 3), 2))
 """
-    assert "in training_step" in watch(project, program(project, body), code=1)
+    assert "in training_step" in project.watch(program(project, body), code=1)
     assert project.attempts()[0]["steps"] == 3
 
 

@@ -22,10 +22,6 @@ if not {"launch.keeper", "survey"} & set(sys.orig_argv):
 """
 
 
-def watch(project, *command, options=(), code=0):
-    return project.repro("watch", "-m", "cpu", *options, "--", sys.executable, *command, code=code)
-
-
 CHILD = "import multiprocessing as m, os; p = m.Process(target=os.abort); p.start(); p.join()"
 
 
@@ -51,15 +47,15 @@ def test_a_childs_crash_fails_a_program_that_exits_0(project, command):
 
 
 def test_a_mention_of_a_signal_is_no_crash(project):
-    watch(
-        project, "-c", "print('SIGSEGV handler set; no Segmentation fault', 'Aborted', sep=chr(10))"
+    project.watch(
+        "-c", "print('SIGSEGV handler set; no Segmentation fault', 'Aborted', sep=chr(10))"
     )
 
 
 def test_a_pass_with_other_arguments_mends_nothing(project):
     (project.folder / "train.py").write_text("import sys; sys.exit(int(sys.argv[1]))")
-    watch(project, "train.py", 1, code=1)
-    watch(project, "train.py", 0)
+    project.watch("train.py", 1, code=1)
+    project.watch("train.py", 0)
     assert "recovered" not in project.repro("report", "results", "--gate", code=1)
     project.repro("triage", "--run", "results", code=4)
     assert "for the last that failed, give --run results/" in project.stderr
@@ -84,7 +80,7 @@ def unwatched(project, program):
 
 
 def test_a_torch_program_is_recorded_and_unchanged(project):
-    out = watch(project, TORCH, options=["--write-matrix=m.toml"])
+    out = project.watch(TORCH, options=["--write-matrix=m.toml"])
     assert len(losses(out)) == 6
     assert losses(out) == losses(unwatched(project, TORCH))
     (attempt,) = project.attempts()
@@ -103,7 +99,7 @@ def test_a_torch_program_is_recorded_and_unchanged(project):
 
 
 def test_a_keras_program_is_recorded_and_unchanged(project):
-    out = watch(project, KERAS)
+    out = project.watch(KERAS)
     assert len(losses(out)) == 5
     assert losses(out) == losses(unwatched(project, KERAS))
     (attempt,) = project.attempts()
@@ -120,7 +116,7 @@ def test_a_keras_program_is_recorded_and_unchanged(project):
 
 @pytest.mark.parametrize("death", ["SIGSEGV", "SIGABRT", "SIGKILL"])
 def test_the_last_call_survives(project, death):
-    out = watch(project, TORCH, death, 4, options=["--write-matrix=m.toml"], code=1)
+    out = project.watch(TORCH, death, 4, options=["--write-matrix=m.toml"], code=1)
     (attempt,) = project.attempts()
     assert (attempt["outcome"], attempt["ending"], attempt["steps"]) == ("crashed", death, 4)
     assert shape(attempt["last_call"]) == ("lstm", 2, 5, 12, 2, 40, 2)
@@ -131,7 +127,7 @@ def test_the_last_call_survives(project, death):
 
 
 def test_a_crash_in_a_graph_gives_the_step_in_flight_and_still_a_bug_report(project):
-    assert "part of a compiled step" in watch(project, KERAS, "abort", code=1)
+    assert "part of a compiled step" in project.watch(KERAS, "abort", code=1)
     (attempt,) = project.attempts()
     assert (shape(attempt["last_call"]), attempt["steps"]) == (("lstm", 1, 3, 5, 1, 7, 2), 8)
     assert "DOES NOT FAIL as the program did" in project.repro("export", "--run=results")
@@ -172,7 +168,7 @@ def test_the_program_keeps_its_own_start_up_and_its_children_are_watched(project
         "print(sitecustomize.mine, 'repro/worker' in str(sys.path));"
         f"subprocess.run([sys.executable, '-c', {child!r}], check=True)"
     )
-    assert "my own False" in watch(project, "-c", code)
+    assert "my own False" in project.watch("-c", code)
     assert shape(project.attempts()[0]["last_call"]) == ("rnn", 1, 2, 3, 1, 4, 1)
 
 
@@ -181,7 +177,8 @@ def test_scripting_and_a_broken_hook_leave_the_program_alone(project):
         import os, sys, torch
         lstm, x = torch.nn.LSTM(2, 3), torch.ones(4, 1, 2)
         net = torch.nn.Sequential(lstm)
-        assert torch.equal(torch.jit.script(net)(x)[0], torch.jit.trace(net, x)(x)[0])
+        if hasattr(torch.jit, "script"):  # the newest releases lack it
+            assert torch.equal(torch.jit.script(net)(x)[0], torch.jit.trace(net, x)(x)[0])
         assert torch.equal(torch.compile(net, backend="eager")(x)[0], lstm(x)[0])
         sys.modules["repro_worker.frameworks.torch.watch"].describe = None
         lstm(x)
@@ -189,14 +186,13 @@ def test_scripting_and_a_broken_hook_leave_the_program_alone(project):
         files = [open(f"file{n}", "w") for n in range(20)]
         torch.optim.SGD(lstm.parameters(), 0.1).step()
     """
-    assert "the hook failed (TypeError" in watch(project, "-c", code)
+    assert "the hook failed (TypeError" in project.watch("-c", code)
     assert not any(file.read_text() for file in project.folder.glob("file*"))
 
 
 def test_a_program_with_no_rnn_is_supervised_and_told_so(project):
-    assert "NO RNN WAS SEEN" in watch(project, "-c", "print('hello')")
-    out = watch(
-        project,
+    assert "NO RNN WAS SEEN" in project.watch("-c", "print('hello')")
+    out = project.watch(
         "-c",
         "import os; os.abort()",
         options=["--repeat=2", "--write-matrix=m.toml"],

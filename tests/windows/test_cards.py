@@ -1,7 +1,6 @@
 from itertools import pairwise
 
-from tests.gpu.test_event_log import GRAPHICS_EXCEPTION, RESET
-from tests.gpu.test_gpus import sets
+from tests.support.cards import GRAPHICS_EXCEPTION, RESET, sets
 from tests.support.project import python
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,38 +7,35 @@ from repro.cases.matrix import shipped_models
 from repro.cases.memory import parameter_count
 from repro.worker.training.data import Batches
 from tests.support.jobs import job
+from tests.support.worker import trainer
 
 REPORTED = {
-    "stacked": (97_284, "MeanSquaredError", "MSELoss", "Adam", 1e-3),
-    "imdb": (598_209, "BinaryCrossentropy", "BCELoss", "Adam", 1e-4),
-    "embedding-5521": (11_431_198, "CategoricalCrossentropy", "function", "RMSprop", 1e-3),
-    "rmsprop-120": (8_952, "MeanSquaredError", "MSELoss", "RMSprop", 1e-3),
-    "lstm-256": (336_385, "BinaryCrossentropy", "BCELoss", "Adam", 1e-3),
+    "stacked": (97_284, "MeanSquaredError", "mse_loss", "Adam", 1e-3),
+    "imdb": (598_209, "BinaryCrossentropy", "binary_cross_entropy", "Adam", 1e-4),
+    "embedding-5521": (11_431_198, "CategoricalCrossentropy", "nll_loss", "RMSprop", 1e-3),
+    "rmsprop-120": (8_952, "MeanSquaredError", "mse_loss", "RMSprop", 1e-3),
+    "lstm-256": (336_385, "BinaryCrossentropy", "binary_cross_entropy", "Adam", 1e-3),
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", REPORTED)
 def test_parameters_loss_and_optimizer_are_the_reported_ones(name):
-    from repro.worker.frameworks.keras.model import build_layers, build_network
-    from repro.worker.frameworks.torch import model as backend
-
     count, keras_loss, torch_loss, optimizer, rate = REPORTED[name]
     described = job(model=name, framework="tensorflow")
     assert parameter_count(shipped_models()[name]) == count
 
-    keras = build_network(described, build_layers(described))
+    keras = trainer(described).network
     assert keras.count_params() == count
     assert (type(keras.loss).__name__, type(keras.optimizer).__name__) == (keras_loss, optimizer)
     assert float(keras.optimizer.learning_rate) == pytest.approx(rate)
 
-    model = described.model
-    network = backend.Network(model)
-    second_biases = sum(4 * each.units * each.directions for each in model.recurrent)
-    assert sum(p.numel() for p in network.parameters()) == count + second_biases
-    made = backend.build_optimizer(model, network.parameters())
+    built = trainer(job(model=name, framework="torch"))
+    second_biases = sum(4 * each.units * each.directions for each in described.model.recurrent)
+    assert sum(p.numel() for p in built.names["layers"].parameters()) == count + second_biases
+    made = built.names["optimizer"]
     assert (type(made).__name__, made.defaults["lr"]) == (optimizer, rate)
-    assert type(backend.loss_function(model)).__name__ == torch_loss
+    assert torch_loss in built.names["loss_of"].__code__.co_names
 
 
 @pytest.mark.slow
@@ -54,49 +53,34 @@ def test_both_frameworks_agree_on_outputs_loss_and_gradients(settings):
     import tensorflow as tf
     import torch
 
-    from repro.worker.frameworks.keras.model import build_layers, build_network
-    from repro.worker.frameworks.torch import model as backend
-    from repro.worker.frameworks.torch.check import set_weights, weight_gradients
-
     described = job(framework="tensorflow", batch_size=3, seq_length=20, **settings)
-    model = described.model
-    tf.keras.utils.set_random_seed(0)
-    keras, network = (
-        build_network(described, build_layers(described)),
-        backend.Network(model).eval(),
-    )
-    layers = [layer for layer in keras.layers if layer.trainable_weights]
-    weighted = zip(model.layers, network.layers, strict=True)
-    weighted = [(layer, module) for layer, module in weighted if layer.type != "dropout"]
-    for layer, (kind, module) in zip(layers, weighted, strict=True):
-        weights = layer.get_weights()
-        if kind.is_recurrent:
-            set_weights(module, kind, [weights[i : i + 3] for i in range(0, len(weights), 3)])
-        else:
-            for parameter, value in zip(module.parameters(), weights, strict=True):
-                parameter.data.copy_(torch.from_numpy(value.T if kind.type == "dense" else value))
+    in_keras, in_torch = trainer(described), trainer(replace(described, framework="torch"))
+    keras, modules = in_keras.network, in_torch.names["layers"].eval()
 
+    def as_in_torch(arrays, gradient=False):
+        arrays = iter(arrays)
+        for layer, width in described.model.with_inputs():
+            groups = [[next(arrays) for _ in group] for group in layer.weight_shapes(width)]
+            yield from in_torch.builder.own_weights(layer, groups, gradient)
+
+    for weight, array in zip(modules.parameters(), as_in_torch(keras.get_weights()), strict=True):
+        weight.data.copy_(torch.as_tensor(array))
     x, y = Batches(described)[2]
     with tf.GradientTape() as tape:
         keras_output = keras(x, training=False)
         keras_loss = keras.loss(y, keras_output)
-    keras_gradients = tape.gradient(keras_loss, keras.trainable_weights)
-    lengths = torch.tensor((np.atleast_3d(x) != 0).any(2).sum(1)) if "mask" in settings else None
-    output = network(torch.from_numpy(x), lengths)
-    loss = backend.loss_function(model)(output, torch.from_numpy(y))
-    loss.backward()
-    gradients = []
-    for kind, module in weighted:
-        if kind.is_recurrent:
-            gradients += [each for group in weight_gradients(module, kind) for each in group]
-        else:
-            gradients += [
-                p.grad.numpy().T if kind.type == "dense" else p.grad for p in module.parameters()
-            ]
-
+    gradients = [
+        tf.convert_to_tensor(each).numpy()
+        for each in tape.gradient(keras_loss, keras.trainable_weights)
+    ]
+    (loss := in_torch.names["loss_of"](x, y)).backward()
     pairs = zip(
-        [output.detach(), loss.detach(), *gradients],
-        [keras_output, keras_loss, *keras_gradients],
+        [
+            in_torch.names["forward"](x).detach(),
+            loss.detach(),
+            *(p.grad for p in modules.parameters()),
+        ],
+        [keras_output, keras_loss, *as_in_torch(gradients, True)],
         strict=True,
     )
     for ours, theirs in pairs:

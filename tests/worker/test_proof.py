@@ -2,24 +2,22 @@
 
 import pytest
 
-from repro.worker.frameworks import load_backend
 from repro.worker.protocol import Proof
-from repro.worker.training.data import Batches
-from repro.worker.training.reporter import Reporter
 from tests.support.jobs import job
+from tests.support.worker import trainer
 
 pytestmark = pytest.mark.slow
 
 
 def torch_trace(output):
-    from repro.worker.frameworks.torch.proof import CudnnTrace
+    from repro.worker.frameworks.torch.device import CudnnTrace
 
-    return CudnnTrace(output, 1)
+    return CudnnTrace([output], 1)
 
 
 def keras_trainer(**settings):
     described = job(framework="tensorflow", batch_size=2, units=4, seq_length=5, **settings)
-    return load_backend("tensorflow").Trainer(described, Batches(described), Reporter())
+    return trainer(described)
 
 
 @pytest.fixture
@@ -37,11 +35,11 @@ def keras_sees_a_gpu(monkeypatch):
     ],
 )
 def test_keras_step_holds_both_operations_and_cannot_finish_without_a_gpu(settings, calls):
-    trainer = keras_trainer(**settings)
+    made = keras_trainer(**settings)
     with pytest.raises(Exception, match=r"No OpKernel.*CudnnRNN"):
-        trainer.run_epoch(range(1))
+        made.run_epoch(range(1))
     proof = Proof("cpu", calls, calls, calls)
-    assert trainer.trace.proof(trainer.network) == proof
+    assert made.trace.proof(made.network) == proof
 
 
 @pytest.mark.usefixtures("keras_sees_a_gpu")
@@ -50,15 +48,15 @@ def test_keras_check_goes_through_cudnn_too():
 
     described = job(model="imdb", framework="tensorflow", batch_size=2, seq_length=5, mask="right")
     with pytest.raises(Exception, match=r"No OpKernel.*CudnnRNN"):
-        check_layers(load_backend("tensorflow"), described)
+        check_layers(trainer(described))
 
 
 @pytest.mark.usefixtures("keras_sees_a_gpu")
 @pytest.mark.parametrize("control", [{"cudnn": False}, {"activation": "relu"}, {"cell": "rnn"}])
 def test_keras_controls_hold_none(control):
-    trainer = keras_trainer(model="lstm-256", **control)
-    trainer.run_epoch(range(1))
-    proof = trainer.trace.proof(trainer.network)
+    made = keras_trainer(model="lstm-256", **control)
+    made.run_epoch(range(1))
+    proof = made.trace.proof(made.network)
     assert (proof.forward, proof.backward) == (0, 0)
 
 

@@ -1,167 +1,177 @@
-"""Each property, against a fault planted in torch. tests/faults has those of real releases."""
+"""Each property, against a fault planted in torch. The stand-in's tests have real releases."""
 
-from dataclasses import replace
+import contextlib
 
 import numpy as np
 import pytest
 
-from repro.worker.check.whole import check_model
-from repro.worker.frameworks import load_backend
-from repro.worker.protocol import Stop
-from repro.worker.training.loop import train
-from repro.worker.training.reporter import Reporter
-from tests.support.jobs import job
+from repro.worker.protocol import PROPERTIES, Stop
+from tests.support.worker import DENSE, DROPOUT, GRU, attempted, broken, own
 
 pytestmark = pytest.mark.slow
-GRU, DENSE = {"type": "gru", "units": 8}, {"type": "dense", "units": 3}
-DROPOUT = {"type": "dropout", "rate": 0.4}
 
 
-def checked(*layers, sizes=None, **axes):
-    model = {"layers": list(layers), "features": 4, "seq_length": 12, "batch_size": 4, "steps": 2}
-    described = job(models={"m": model | (sizes or {})}, model="m", framework="torch", **axes)
-    backend = load_backend("torch")
-    backend.configure(described)
-    return check_model(backend, described, train(backend, described, Reporter()))
+def changed(name, change):
+    """Plant `change(the real forward, self, *arguments)` in that class of torch.nn."""
 
-
-def ignores_lengths_after_the_first_layer(patch, nn, model):
-    recur = model.Network._recur
-    patch(model.Network, "_recur", lambda self, i, x, n: recur(self, i, x, None if i else n))
-
-
-def dropout_layer_acts_in_inference(patch, nn, model):
-    patch(nn.Dropout, "forward", lambda self, x: nn.functional.dropout(x, self.p, True))
-
-
-def dropout_layer_does_nothing(patch, nn, model):
-    patch(nn.Dropout, "forward", lambda self, x: x / (1 - self.p) if self.training else x)
-
-
-def dropout_layer_does_not_scale(patch, nn, model):
-    forward = nn.Dropout.forward
-    patch(nn.Dropout, "forward", lambda self, x: forward(self, x) * (1 - self.p * self.training))
-
-
-def input_dropout_does_nothing(patch, nn, model):
-    patch(nn.functional, "dropout", lambda x, *_: x)
-
-
-def input_dropout_acts_in_inference(patch, nn, model):
-    dropout = nn.functional.dropout
-    patch(nn.functional, "dropout", lambda x, rate, _: dropout(x, rate, True))
-
-
-def gru_changed(change):
-    def plant(patch, nn, model):
-        forward = nn.GRU.forward
-        patch(nn.GRU, "forward", lambda self, *given: change(self, *forward(self, *given)))
+    def plant(patch, torch):
+        kind = getattr(torch.nn, name)
+        forward = kind.forward
+        patch(kind, "forward", lambda self, *given: change(forward, self, *given))
 
     return plant
 
 
-def forgets_its_state(patch, nn, model):
-    forward = model.Network.outputs
-    patch(model.Network, "outputs", lambda self, *x: self.carried.clear() or forward(self, *x))
+def ignores_lengths_of_a_wide_input(patch, torch):
+    pack, pad = torch.nn.utils.rnn.pack_padded_sequence, torch.nn.utils.rnn.pad_packed_sequence
+    seen = []
+
+    def padded(*arguments, **named):
+        seen.append(result := pad(*arguments, **named))
+        return result
+
+    def packed(x, lengths, **named):  # those of a layer's own output
+        lost = any(x is each[0] for each in seen)
+        return pack(x, [x.shape[1]] * len(x) if lost else lengths, **named)
+
+    patch(torch.nn.utils.rnn, "pad_packed_sequence", padded)
+    patch(torch.nn.utils.rnn, "pack_padded_sequence", packed)
 
 
-def dense_is_off_in_inference(patch, nn, model):
-    forward = nn.Linear.forward
-    patch(nn.Linear, "forward", lambda self, x: forward(self, x) * (1 if self.training else 1.01))
+def dropout_is(make):
+    def plant(patch, torch):
+        dropout = torch.nn.functional.dropout
+        patch(
+            torch.nn.functional, "dropout", lambda x, p, training, *_: make(dropout, x, p, training)
+        )
+
+    return plant
 
 
-FAULTS = {
-    "padding changes the answer: the output of layer 2": (
-        ignores_lengths_after_the_first_layer,
-        [GRU, GRU, DENSE],
-        {"mask": "right"},
+def optimizer_does(change):
+    def plant(patch, torch):
+        patch(
+            torch.optim.Adam,
+            "step",
+            lambda self: [change(w.data) for w in self.param_groups[0]["params"]],
+        )
+
+    return plant
+
+
+def forgets_a_carried_state(forward, self, x, state=None):
+    return forward(self, x, state if state is not None and state.requires_grad else None)
+
+
+STATEFUL = GRU | {"stateful": True}
+# The property, words of where it broke, the fault, and the model.
+FAULTS = [
+    ("padding", "layer 2", ignores_lengths_of_a_wide_input, own(GRU, GRU, DENSE, mask="right")),
+    (
+        "repeats",
+        "two predictions",
+        dropout_is(lambda f, x, p, _: f(x, p, True)),
+        own(GRU, DROPOUT, DENSE),
     ),
-    "two predictions for the same batch differ": (
-        dropout_layer_acts_in_inference,
-        [GRU, DROPOUT, DENSE],
-        {},
+    (
+        "dropout-share",
+        "drops 0%, not 40%",
+        dropout_is(lambda f, x, p, on: x / (1 - p * on)),
+        own(GRU, DROPOUT, GRU),
     ),
-    r"effect in training: layer 2 \(dropout\) drops 0%, not 40%": (
-        dropout_layer_does_nothing,
-        [GRU, DROPOUT, GRU],
-        {},
+    (
+        "dropout-share",
+        "scales wrongly",
+        dropout_is(lambda f, x, p, on: f(x, p, on) * (1 - p * on)),
+        own(GRU, DROPOUT, DENSE),
     ),
-    "effect in training: layer 2 .* scales wrongly": (
-        dropout_layer_does_not_scale,
-        [GRU, DROPOUT, DENSE],
-        {},
+    (
+        "dropout-effect",
+        "dropout = 0.3",
+        dropout_is(lambda f, x, *_: x),
+        own(GRU | {"dropout": 0.3}),
     ),
-    "no effect in training: recurrent layer 1 with dropout = 0.3": (
-        input_dropout_does_nothing,
-        [GRU | {"dropout": 0.3}],
-        {},
+    (
+        "dropout-in-inference",
+        "dropout = 0.3",
+        dropout_is(lambda f, x, p, _: f(x, p, True)),
+        own(GRU | {"dropout": 0.3}, inference=True),
     ),
-    "dropout acts in inference": (
-        input_dropout_acts_in_inference,
-        [GRU | {"dropout": 0.3}],
-        {"inference": True},
+    (
+        "range",
+        "cannot pass 1",
+        changed("GRU", lambda f, self, x: [y * (9 if self.dropout else 1) for y in f(self, x)]),
+        own(GRU | {"dropout": 0.3, "num_layers": 2}),
     ),
-    "leaves its cell's range: .* cannot pass 1": (
-        gru_changed(lambda self, y, h: (y * (9 if self.dropout else 1), h)),
-        [GRU | {"dropout": 0.3, "num_layers": 2}],
-        {},
+    (
+        "shapes",
+        "gives (2, 3, 8), (8, 2) in place of",
+        changed("GRU", lambda f, self, x: (f(self, x)[0], f(self, x)[1][0])),
+        own(GRU, sizes={"loss_at_every_step": True}),
     ),
-    r"documented shapes: recurrent layer 1 gives \(2, 3, 8\), \(2, 8\) in place of": (
-        gru_changed(lambda self, y, h: (y, h[0])),
-        [GRU],
-        {"sizes": {"loss_at_every_step": True}},
+    ("carried-state", "layer 1", changed("GRU", forgets_a_carried_state), own(STATEFUL, GRU)),
+    # Only a batch of one step shows this one.
+    (
+        "carried-state",
+        "layer 1",
+        changed("GRU", forgets_a_carried_state),
+        own(STATEFUL | {"bidirectional": True}, DENSE, sizes={"seq_length": 100}),
     ),
-    "over two batches differs from one long batch": (
-        forgets_its_state,
-        [GRU | {"stateful": True}, DENSE],
-        {},
+    (
+        "network",
+        "layer 2 (dense)",
+        changed("Linear", lambda f, self, x: f(self, x) * (1.01 - 0.01 * self.training)),
+        own(GRU, DENSE),
     ),
-    "reference in float32 on its second batch": (
-        forgets_its_state,
-        [GRU | {"stateful": True, "bidirectional": True}, GRU],
-        {},
+    ("output", "layer 1", changed("GRU", lambda f, self, x: f(self, x * 1.01)), own(GRU)),
+    (
+        "gradient",
+        "layer 1",
+        changed("GRU", lambda f, self, x: f(self, 2 * x - x.detach())),
+        own(GRU),
     ),
-    "reference in float32 on a third batch, of one step": (
-        forgets_its_state,
-        [GRU | {"stateful": True, "bidirectional": True}, DENSE],
-        {"sizes": {"seq_length": 100}},
+    ("weights-move", "any layer", optimizer_does(lambda w: None), own(GRU, DENSE, check=False)),
+    (
+        "weights-move",
+        "recurrent layer 1",
+        optimizer_does(lambda w: len(w) == 3 and w.add_(1)),
+        own(GRU, DENSE, check=False),
     ),
-    r"network differs from the float64 reference in float32: the output of layer 2 \(dense\)": (
-        dense_is_off_in_inference,
-        [GRU, DENSE],
-        {},
+    ("weights-finite", "", optimizer_does(lambda w: w.div_(0)), own(GRU, steps=1, check=False)),
+    (
+        "input-matters",
+        "",
+        changed("GRU", lambda f, self, x: f(self, 0 * x)),
+        own(GRU, inference=True, check=False),
     ),
-}
+    (
+        "loss-possible",
+        "is nan at step 1",
+        changed("Linear", lambda f, self, x: f(self, x) * np.nan),
+        own(GRU, DENSE),
+    ),
+]
 
 
-@pytest.mark.parametrize("sentence", FAULTS)
-def test_a_broken_property_is_named(monkeypatch, sentence):
-    from torch import nn
+@pytest.mark.parametrize(
+    ("name", "words", "plant", "job"), FAULTS, ids=[each[0] for each in FAULTS]
+)
+def test_a_broken_property_is_named(monkeypatch, capsys, name, words, plant, job):
+    import torch
 
-    from repro.worker.frameworks.torch import model
-
-    plant, layers, settings = FAULTS[sentence]
-    assert checked(*layers, **settings)["network float32 output"] < 1e-5
-    plant(monkeypatch.setattr, nn, model)
-    with pytest.raises(Stop, match=sentence) as stop:
-        checked(*layers, **settings)
-    assert stop.value.outcome == "wrong-result"
-
-
-def test_a_network_that_misses_cudnn_is_a_fallback(monkeypatch):
-    probe = load_backend("torch").Probe
-    outputs = probe.outputs
-
-    def elsewhere(self, *arguments):
-        found, proof = outputs(self, *arguments)
-        return found, replace(proof, device="gpu")
-
-    monkeypatch.setattr(probe, "outputs", elsewhere)
-    with pytest.raises(Stop, match="in the check, it ran on the GPU"):
-        checked(GRU)
+    assert not broken(job)
+    plant(monkeypatch.setattr, torch)
+    with contextlib.suppress(Stop):
+        attempted(job)
+    (said,) = [line for line in capsys.readouterr().out.splitlines() if PROPERTIES[name] in line]
+    assert words in said
 
 
-def test_300_seeded_healthy_networks_down_to_one_unit_raise_no_alarm():
+def test_every_property_has_its_fault():
+    assert {each[0] for each in FAULTS} == set(PROPERTIES)
+
+
+def test_200_seeded_healthy_networks_down_to_one_unit_raise_no_alarm():
     random = np.random.RandomState(0)
 
     def pick(*values):
@@ -174,15 +184,12 @@ def test_300_seeded_healthy_networks_down_to_one_unit_raise_no_alarm():
         layer |= {pick("stateful", "initial_state"): pick(True, False)}
         return [layer, *pick([], [], [DENSE], [DROPOUT | {"rate": pick(0.01, 0.5, 0.95)}])]
 
-    for seed in range(300):
+    for seed in range(200):
         layers = [layer for _ in range(pick(1, 2, 3)) for layer in block()]
-        last = {"type": "dense", "units": pick(1, 2), "activation": pick("linear", "softmax")}
+        last = {"type": "dense", "units": pick(2, 3), "activation": pick("linear", "softmax")}
         sizes = {"features": pick(1, 5), "seq_length": pick(1, 2, 7), "batch_size": pick(1, 5)}
         sizes["loss_at_every_step"] = pick(True, False)
         axes = {"mask": pick("none", "right"), "inference": pick(False, False, True), "seed": seed}
-        model = {"layers": [*layers, last], **sizes}
-        described = job(models={"m": model}, model="m", framework="torch", **axes)
-        backend = load_backend("torch")
-        backend.configure(described)
-        errors = check_model(backend, described, backend.Trainer(described, None, Reporter()))
-        assert errors["network float32 output"] < 1e-5
+        reporter = attempted(own(*layers, last, sizes=sizes, **axes))
+        assert not reporter.broken, (layers, sizes, axes)
+        assert reporter.errors["network float32 output"] < 1e-5

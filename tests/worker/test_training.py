@@ -46,7 +46,10 @@ def test_wrong_answers_and_leaks_are_outcomes(project):
     project.run(code=1)
     healthy, nan, wrong, leak, unread, unchecked = project.attempts()
     assert (healthy["outcome"], unchecked["outcome"]) == ("passed", "passed")
-    assert (nan["outcome"], nan["reason"]) == ("wrong-result", "the loss is nan at step 1")
+    assert (nan["outcome"], nan["reason"]) == (
+        "wrong-result",
+        "a loss is impossible: the loss is nan at step 1",
+    )
     assert unread["outcome"] == "wrong-result"
     assert (wrong["outcome"], wrong["phase"]) == ("wrong-result", "check")
     assert leak["outcome"] == "leaked"

@@ -2,7 +2,7 @@
 
 import sys
 
-from repro.shipped import PACKAGE
+from repro.common.paths import PACKAGE
 
 # By path, since pytest may have found this package through settings that a child lacks.
 _START = "import sys; sys.path.append(sys.argv[1]); import repro.gpu.child.main"

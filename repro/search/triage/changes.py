@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from repro.cases.axes import AXES
 from repro.cases.case import Case, Command
-from repro.cases.pins import as_pins, by_name
 from repro.cases.vary import vary
-from repro.errors import InputError
+from repro.common.errors import InputError
+from repro.common.versions import as_pins, by_name
 from repro.gpu.messages import Gpu
-from repro.records import Attempt
-from repro.vocabulary import DEFAULT_FRAMEWORKS, Cause
+from repro.outcomes.vocabulary import DEFAULT_FRAMEWORKS, Cause
+from repro.records.journal import Attempt
 from repro.worker.frameworks import TRAITS
 
 _WITH_AUTOCAST = ("precision", "framework")
@@ -95,7 +95,7 @@ def _of_program(case: Case, change: Change, failure: Attempt) -> Iterator[Varian
         "cudnn": any(call.cudnn for call in calls),
         "precision": case.tier == "gpu"
         and (not calls or any(c.precision == "tf32" for c in calls)),
-        "memory_growth": not framework or "memory growth" not in TRAITS[framework].lacks,
+        "memory_growth": not framework or "memory_growth" not in TRAITS[framework].lacks,
     }
     if not change.env or (change.hook and not (watched and watched.framework)):
         return

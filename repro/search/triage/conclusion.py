@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from repro.search.triage.changes import changes
 from repro.stacks.overlay import is_cudnn
-from repro.store.triage import Conclusion, Experiment, Triage, Workaround
+from repro.store.state import Conclusion, Experiment, Triage, Workaround
 from repro.worker.frameworks import TRAITS
 
 _SIZES = ("batch_size", "seq_length", "units")

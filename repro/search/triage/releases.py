@@ -1,13 +1,15 @@
-"""The other releases that triage tries: two of cuDNN, two of Keras and one of the framework."""
+"""The other releases that triage tries, and its questions before a download or a rerun."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from packaging.version import Version
 
 from repro.cases.case import Case
-from repro.errors import InstallError
+from repro.common.errors import InstallError
+from repro.common.wording import size
 from repro.gpu.devices import machine
-from repro.records import Attempt
+from repro.records.journal import Attempt
 from repro.stacks import uv
 from repro.stacks.builds import can_run, dropped_by_cudnn, rules
 from repro.stacks.environment import Environments
@@ -62,3 +64,36 @@ def _experiments(
             and (not on_gpu or can_run(name, version, machine()))
         )
         yield "another release of the framework", name, next(others, None)
+
+
+@dataclass(frozen=True)
+class Consent:
+    say: Callable[[str], None]
+    ask: Callable[[str], bool] = lambda _: True  # with no terminal, it goes on
+    download: bool | None = None  # decided beforehand
+    program: bool = False  # rerun it even if its call fails alike
+
+    def to_rerun(self, folder: str, times: int) -> bool:
+        self.say(
+            f"triage will now rerun your program about {times} times, in {folder}. "
+            "Each run writes the files that the program writes, such as its checkpoints."
+        )
+        return self.program or self.ask("Rerun it?")
+
+    def to_download(self, pins: Sequence[str], python: str) -> bool:
+        if self.download is False:
+            return False
+        self.say("all that needs no download is done; these releases are left to try:")
+        for pin in pins:
+            self.say(f"  {pin}: {_download_size(pin, python)}")
+        return self.download or self.ask("Download them?")
+
+
+def _download_size(pin: str, python: str) -> str:
+    """A framework brings its own libraries along."""
+    alone = [] if computing_package(pin.partition("==")[0]) else ["--no-deps"]
+    try:
+        found = uv.download_size([pin], *alone, f"--python={python}")
+    except InstallError:
+        found = None
+    return size(found) if found else "the index gives no size"

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from repro.cases.case import Case, Command
 from repro.cases.vary import vary
-from repro.export.script import script
+from repro.export.script import head, short_script, training_lines
 from repro.export.trial import log_of, script_case
-from repro.records import Attempt
+from repro.records.journal import Attempt
 from repro.runner.replay import Replay
 
 # Releases write "at KERNEL+0x1f0 in FILE:LINE", or "at 0x1f0 in KERNEL".
@@ -27,7 +27,9 @@ def guilty_kernel(
     if not tool or case.tier != "gpu" or failure.cause not in ("illegal-access", "launch-failure"):
         return None
     if case.training:
-        (path := folder / "reproduce.py").write_text(script(case.without_check()), encoding="utf-8")
+        start = head(case, case.training.framework, failure.stack)
+        text = short_script(start, training_lines(case, failure))
+        (path := folder / "reproduce.py").write_text(text, encoding="utf-8")
         case = script_case(case, python, path)
     assert isinstance(case.job, Command)
     # Frameworks make calls that are meant to fail, and one of those would be the only report.

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from repro.analysis.worth import Bearing, bearing
 from repro.cases.case import Case
-from repro.errors import InstallError, NothingToRunError
-from repro.records import ANOTHER_COPY, Attempt
+from repro.common.errors import InstallError, NothingToRunError
+from repro.outcomes.vocabulary import Signature
+from repro.records.journal import ANOTHER_COPY, Attempt
 from repro.report.triage import setting
 from repro.runner.replay import Replay, UnhealthyCardError
 from repro.search.triage.changes import Variant
 from repro.search.triage.trial import Arm, Trial
-from repro.store.triage import Experiment, Subject, Unchanged
-from repro.vocabulary import Signature
+from repro.store.state import Experiment, Subject, Unchanged
 
 _OF_AN_INSTALL = ("missing-library", "driver-mismatch", "unsupported-gpu", "unknown")
 

@@ -10,30 +10,36 @@ from msgspec.structs import replace
 
 from repro.cases.case import Case, Command
 from repro.cases.vary import vary
-from repro.errors import InputError
+from repro.common.errors import InputError
+from repro.common.wording import command_line
 from repro.gpu.devices import machine
-from repro.records import Attempt, Stack
+from repro.outcomes.vocabulary import Signature
+from repro.records.journal import Attempt, Stack
 from repro.report.triage import setting
-from repro.runner.replay import OutOfTimeError, Replay, UnhealthyCardError
-from repro.runner.run import open_run
+from repro.runner.replay import OutOfTimeError, Replay, Search, UnhealthyCardError
 from repro.runner.settings import RunnerSettings
-from repro.search.rebuild import assumptions
 from repro.search.selection import MAKE_A_CAPTURE, Selected
 from repro.search.triage.changes import variants
 from repro.search.triage.conclusion import cheapest, conclude
-from repro.search.triage.consent import Consent
-from repro.search.triage.releases import other_releases
+from repro.search.triage.releases import Consent, other_releases
 from repro.search.triage.sanitizer import guilty_kernel
 from repro.search.triage.series import Series
 from repro.search.triage.trial import FIRST_ATTEMPTS
 from repro.stacks.environment import Environments
 from repro.stacks.overlay import computing_package, is_cudnn
-from repro.store.finding import find_runs
-from repro.store.run import load_run
-from repro.store.state import STATE_VERSION, exclusive, load_state, save_state
-from repro.store.triage import TRIAGE, Conclusion, Experiment, Subject, Triage, triage_folder
-from repro.vocabulary import Signature
-from repro.wording import command_line
+from repro.store.state import (
+    STATE_VERSION,
+    TRIAGE,
+    Conclusion,
+    Experiment,
+    Subject,
+    Triage,
+    exclusive,
+    load_state,
+    save_state,
+    triage_folder,
+)
+from repro.watch.rebuild import assumptions
 
 INTERRUPTED = "it was interrupted"
 _FEWEST_STEPS = 20
@@ -56,7 +62,6 @@ def triage_case(
     if failure.isolation == "spawn" and case.training:
         settings = replace(settings, isolation="spawn")
     folder = triage_folder(selected.run.folders[0], case.id)
-    folder.mkdir(parents=True, exist_ok=True)
     with exclusive(folder):
         triage, began = Triage(case=case.id, chased=failure.signature), _began(folder / _UNFINISHED)
         if selected.bad_value:  # which no experiment could add to
@@ -64,12 +69,10 @@ def triage_case(
             triage.conclusion = Conclusion("program", selected.bad_value)
             _keep(triage, folder)
             return triage
-        earlier = [load_run(folders) for folders in find_runs(folder / "runs")]
-        earlier = [run for run in earlier if run.header.started >= began]
-        with open_run(folder / "runs", "triage", case, settings) as run:
+        search = Search(folder, settings, time.monotonic() + seconds, say)
+        with search.open("triage", case, began, failure.watched) as replay:
             cards = [gpu.uuid for gpu in machine().usable] if case.tier == "gpu" else []
             card = min(cards, key=lambda uuid: uuid != failure.stack.gpu_uuid, default=None)
-            replay = Replay(run, earlier, seconds, say, failure.watched)
             pins, triage.not_tried = other_releases(case, failure, settings.environments)
             every = _series(selected, failure, card, pins, triage, settings.environments)
             try:
@@ -135,16 +138,10 @@ def _series(
     elif not case.training:
         triage.not_tried.append("cuDNN, determinism and the model's sizes: use `repro watch` first")
     subjects.append(("case" if case.training else "program", case, failure.signature))
+    downloads = environments.needs_download
     return [
-        Series(
-            on,
-            subject,
-            chased,
-            variants(subject, failure, others, pins),
-            card,
-            environments.needs_download,
-        )
-        for on, subject, chased in subjects
+        Series(*each, variants(each[1], failure, others, pins), card, downloads)
+        for each in subjects
     ]
 
 

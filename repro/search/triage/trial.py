@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from repro.analysis.worth import Bearing
-from repro.store.triage import Effect
+from repro.store.state import Effect
 
 FALSE_STOPS = 0.05  # the chance of any, in a whole triage
 FIRST_ATTEMPTS = 60

@@ -3,141 +3,175 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Iterator, Sequence
 
 import numpy as np
 
-from ..protocol import Stop
-from .compare import TOLERANCES, largest_error, require_in_range, require_near, require_proof
-from .inputs import problems
-
-if TYPE_CHECKING:
-    from ..arrays import Array, Weights
-    from ..protocol import Job, Layer
-    from .inputs import Inputs
-    from .interface import AnySeededLayer, Checks
-    from .reference import Answer
+from ..frameworks import builder_of
+from ..job import Array, Layer, Precision
+from ..training.data import random_mask
+from ..training.trainer import Trainer
+from .problems import deals, distinct_rows, seeded_weights
+from .reference import recurrent
+from .subject import TOLERANCES, Part, Subject
 
 # Below either, a sound dropout may change nothing that shows.
 _LEAST_RATE, _FEWEST_UNITS = 0.05, 4
+_SEQUENCES = ("row", "time step", "unit")
 
 
-def check_layers(backend: Checks, job: Job, known: Sequence[Answer] = ()) -> dict[str, float]:
-    """Raise on a wrong result. Return the worst errors, from which tolerances are calibrated.
+def check_layers(trainer: Trainer) -> None:
+    random = np.random.RandomState(trainer.job.seed)
+    pairs = [pair for pair in trainer.job.model.with_inputs() if pair[0].is_recurrent]
+    for number, (layer, width) in enumerate(pairs, 1):
+        _LayerCheck(trainer, layer, width, f"recurrent layer {number}", random).run()
 
-    `known` holds the reference's answer for each layer, if those were worked out beforehand.
-    """
-    worst: dict[str, float] = {}
-    for number, (layer, weights, inputs) in enumerate(problems(job)):
-        expected = known[number] if known else inputs.expected(layer, weights)
-        one = _LayerCheck(backend, job, layer, weights, inputs, f"recurrent layer {number + 1}")
-        for kind, error in one.errors(expected):
-            worst[kind] = max(error, worst.get(kind, 0.0))
-    return worst
+
+def require_in_range(subject: Subject, number: int, name: str, layer: Layer, start: float) -> None:
+    """tanh bounds a cell's output, though a GRU may keep the larger state that it started from."""
+    bounded = layer.activation == "tanh" and not layer.projection
+    limit = max(1.0, start * (layer.type == "gru")) if bounded else 1e38
+    cannot = f"cannot pass {limit:.2g}" if bounded else "is finite"
+    largest = np.abs(subject.result(number)).max()
+    where = f"{name} gives {largest:.2g}, and the output of this {layer.type.upper()} {cannot}"
+    # A little more, for rounding in bfloat16.
+    subject.require("range", where, f"abs(numpy(results[{number}])).max() <= {1.02 * limit:.3g}")
 
 
 class _LayerCheck:
     def __init__(
-        self, backend: Checks, job: Job, layer: Layer, weights: Weights, inputs: Inputs, name: str
+        self, trainer: Trainer, layer: Layer, width: int, name: str, random: np.random.RandomState
     ) -> None:
-        self._backend, self._job, self._weights, self._inputs = backend, job, weights, inputs
-        self._layer, self._name = layer, name
+        self._trainer, self._job, self._builder = trainer, trainer.job, trainer.builder
+        self._layer, self._width, self._name, self._random = layer, width, name, random
+        self._weights, self._deals = seeded_weights(layer, width, random), deals(self._job, random)
 
-    def errors(self, expected: Answer) -> Iterator[tuple[str, float]]:
-        job, layer, rows = self._job, self._layer, self._inputs.rows
-        # Rounding can put a value on the other side of relu's kink, which changes gradients.
-        if layer.activation == "relu":
-            expected = expected._replace(gradients=None)
+    def run(self) -> None:
+        job, layer = self._job, self._layer
+        data, parts = self._problem(job.model.seq_length)
+        if not self._has_documented_shapes(data["x"], parts):
+            return
         # TF32's wide tolerance could hide a fault, so it is checked with TF32 off as well.
-        for precision in ["float32", "tf32"] if job.precision == "tf32" else [job.precision]:
-            self._backend.allow_tf32(precision == "tf32")
-            seeded = self._seeded()
-            self._require_shapes(seeded)
-            first = self._run(seeded)
-            got = first._replace(
-                output=first.output[rows], states=[state[rows] for state in first.states]
-            )
-            where = f"{self._name} differs from the float64 reference in {precision}"
-            yield from self._compare(got, expected, precision, where, rows)
-
-        plain = first.output
-        for option in ("dropout", "recurrent_dropout"):
-            if getattr(layer, option):
-                dropping = self._seeded(**{option: getattr(layer, option)})
-                dropped = self._run(dropping)
-                self._require_effect(option, dropped.output, plain)
-                if layer.num_layers > 1:  # only this dropout is cuDNN's, and can be repeated
-                    seeded, first = dropping, dropped
-
-        every_row = list(range(job.model.batch_size))
-        for repeat in range(2, job.check_repeats + 1):
-            where = f"{self._name} differs between runs 1 and {repeat} of the same input"
-            for kind, error in self._compare(self._run(seeded), first, precision, where, every_row):
-                yield "repeated " + kind, error
-
-    def _seeded(self, dropout: float = 0.0, recurrent_dropout: float = 0.0) -> AnySeededLayer:
-        layer = replace(
-            self._layer, dropout=dropout, recurrent_dropout=recurrent_dropout, stateful=False
+        precisions: list[Precision] = (
+            ["float32", "tf32"] if job.precision == "tf32" else [job.precision]
         )
-        return self._backend.SeededLayer(self._job, layer, self._weights)
+        for precision in precisions:
+            self._trainer.allow_tf32(precision == "tf32")
+            subject = self._subject(data, precision)
+            for repeat in range(job.check_repeats):
+                subject.start(self._builder.own_weights(layer, self._weights))
+                subject.run(data, self._deals[repeat % 2])
+                for number, part in enumerate(parts):
+                    subject.compare(part.kind, number, part)
+        plain = subject.result(0)[:16].copy() if layer.rates else np.empty(0)
+        subject.results = []
+        for option, rate in layer.rates.items():
+            self._check_dropout(option, rate, data, parts, plain)
 
-    def _run(self, seeded: AnySeededLayer) -> Answer:
-        (answer, proof), mask = seeded.run(self._inputs), self._inputs.mask
-        require_proof(proof, self._job)
-        if mask is None:
-            return answer
-        # Frameworks pad differently.
-        return answer._replace(output=np.where(mask[:, :, None], answer.output, 0))
+    def _problem(self, length: int) -> tuple[dict[str, Array], list[Part]]:
+        """Distinct rows, with a cotangent for every output and state, and all that they give."""
+        job, layer, own_states = self._job, self._layer, self._builder.own_states
+        rows, groups = distinct_rows(job), layer.num_layers * layer.directions
 
-    def _require_shapes(self, seeded: AnySeededLayer) -> None:
-        given, documented = seeded.shapes(self._inputs.x[:2, :3])
-        if given != documented:
-            raise Stop(
-                "wrong-result",
-                f"outputs and states do not have the documented shapes: {self._name} gives "
-                f"{', '.join(map(str, given))} in place of {', '.join(map(str, documented))}",
-            )
+        def normal(*shape: int) -> Array:
+            return self._random.standard_normal((rows, *shape)).astype("float32")
 
-    def _require_effect(self, option: str, output: Array, plain: Array) -> None:
-        job, layer, rate = self._job, self._layer, getattr(self._layer, option)
-        name = f"{self._name} with {option} = {rate:g}"
-        start = max((np.abs(each).max() for each in self._inputs.initial_states[:1]), default=0)
-        require_in_range(name, layer, output, float(start))
+        data, mask = {"x": normal(length, self._width)}, np.ones((rows, length), bool)
+        if job.mask != "none":
+            data["mask"] = mask = random_mask(job, self._random, rows, length)
+        has_state = layer.initial_state or layer.stateful
+        initial = [normal(groups, width) * has_state / 2 for width in layer.state_widths]
+        answer = recurrent(layer, self._weights, data["x"], mask, initial)
+        parts = [Part(f"the output of {self._name}", answer.output, _SEQUENCES, kept=answer.mask)]
+        parts += self._state_parts("final {} state", answer.states, "output")
+        if has_state:
+            data.update({f"state_{n}": each for n, each in enumerate(own_states(initial))})
         if job.inference:
-            what = f"dropout acts in inference: the output of {name}"
-            tolerance, every_row = TOLERANCES[job.precision]["output"], range(len(plain))
-            require_near(what, output, plain, tolerance, every_row, ["time step", "unit"])
+            return data, parts
+        d_output = normal(length, layer.width) * answer.mask[..., None]
+        d_states = [normal(groups, width) for width in layer.state_widths]
+        data.update({f"gradient_{n}": d for n, d in enumerate([d_output, *own_states(d_states)])})
+        # The weights' gradients sum over the batch, so a row counts as often as it is dealt.
+        counts = np.bincount(self._deals[0])[:, None, None]
+        dx, d_initial, d_weights = answer.backward(
+            d_output * counts, [d * counts for d in d_states]
+        )
+        parts.append(
+            Part(f"the input gradient of {self._name}", dx / counts, _SEQUENCES, "gradient")
+        )
+        if has_state:
+            by_row = [each / counts for each in d_initial]
+            parts += self._state_parts("gradient of the initial {} state", by_row, "gradient")
+        for number, each in enumerate(self._builder.own_weights(layer, d_weights, gradient=True)):
+            parts.append(
+                Part(f"the gradient of weight {number} of {self._name}", each, (), "gradient")
+            )
+        # Rounding can put a value on the other side of relu's kink, which changes gradients.
+        return data, [p for p in parts if p.kind == "output" or layer.activation != "relu"]
+
+    def _state_parts(self, noun: str, states: list[Array], kind: str) -> list[Part]:
+        nouns, parts = [noun.format(each) for each in ("hidden", "cell")[: len(states)]], []
+        for number, state in enumerate(self._builder.own_states(states)):
+            axes = ("row", *["layer and direction"] * (state.ndim == 3), "unit")
+            parts.append(
+                Part(f"the {nouns[number % len(nouns)]} of {self._name}", state, axes, kind)
+            )
+        return parts
+
+    def _subject(self, data: dict[str, Array], precision: Precision, **rates: float) -> Subject:
+        layer = replace(self._layer.without_dropout(), stateful=False, **rates)  # type: ignore[arg-type]
+        builder = builder_of(replace(self._job, precision=precision), self._builder.keras)
+        subject = Subject(self._trainer, builder, builder.layer_test(layer, self._width, data))
+        subject.start(builder.own_weights(layer, self._weights))
+        return subject.prove([subject.names["layer"]], [layer.directions])
+
+    def _has_documented_shapes(self, x: Array, parts: list[Part]) -> bool:
+        """On a tiny input, and forward only, since wrong shapes would end a backward pass."""
+        layer = replace(self._layer.without_dropout(), stateful=False)
+        subject = Subject(
+            self._trainer, self._builder, self._builder.layer_test(layer, self._width, ["x"])
+        )
+        subject.start(self._builder.own_weights(layer, self._weights))
+        subject.run({"x": x[:1, :3]}, np.zeros(2, int))
+        states = [(2, *part.right.shape[1:]) for part in parts[1:] if part.kind == "output"]
+        documented = [(2, min(3, x.shape[1]), layer.width), *states]
+        given = ", ".join(str(tuple(each.shape)) for each in subject.results)
+        where = f"{self._name} gives {given} in place of {', '.join(map(str, documented))}"
+        return subject.require(
+            "shapes", where, f"[tuple(each.shape) for each in results] == {documented}"
+        )
+
+    def _check_dropout(
+        self, option: str, rate: float, data: dict[str, Array], parts: list[Part], plain: Array
+    ) -> None:
+        job, layer, name = self._job, self._layer, f"{self._name} with {option} = {rate:g}"
+        subject, deal = (
+            self._subject(data, job.precision, **{option: rate}),
+            self._deals[(job.check_repeats - 1) % 2],
+        )
+        subject.run(data, deal)
+        start = max((np.abs(data[key]).max() for key in data if key.startswith("state")), default=0)
+        require_in_range(subject, 0, name, layer, float(start))
+        if job.inference:
+            subject.compare(
+                "dropout-in-inference", 0, parts[0]._replace(name=f"the output of {name}")
+            )
             return
         fewest = _FEWEST_UNITS * (4 if layer.activation == "relu" else 1)
-        shows = rate >= _LEAST_RATE and layer.units >= fewest and job.model.seq_length > 1
-        if shows and largest_error(output, plain)[0] <= TOLERANCES["float32"]["output"]:
-            raise Stop(
-                "wrong-result",
-                f"dropout has no effect in training: {name} gives the same output as without it",
+        if rate >= _LEAST_RATE and layer.units >= fewest and job.model.seq_length > 1:
+            least = TOLERANCES["float32"]["output"] * np.abs(plain).max()
+            differs = f'abs(numpy(results[0])[:16] - file["plain"]).max() > {least:.3g}'
+            subject.require(
+                "dropout-effect",
+                f"{name} gives the same output as without it",
+                differs,
+                plain=plain,
             )
-
-    def _compare(
-        self, got: Answer, expected: Answer, precision: str, where: str, output_rows: list[int]
-    ) -> Iterator[tuple[str, float]]:
-        def require(
-            name: str, ours: Array, theirs: Array, rows: list[int], axis: str
-        ) -> tuple[str, float]:
-            kind = "gradient" if "gradient" in name else "output"
-            tolerance = TOLERANCES[precision][kind]
-            error = require_near(f"{where}: {name}", ours, theirs, tolerance, rows, [axis, "unit"])
-            return f"{precision} {kind}", error
-
-        yield require("output", got.output, expected.output, output_rows, "time step")
-        names, place, rows = ("hidden", "cell"), "layer and direction", self._inputs.rows
-        for name, ours, theirs in zip(names, got.states, expected.states):
-            yield require(f"final {name} state", ours, theirs, output_rows, place)
-        if not (got.gradients and expected.gradients):
-            return
-        our, their = got.gradients, expected.gradients
-        yield require("input gradient", our.input, their.input, rows, "time step")
-        for name, ours, theirs in zip(names, our.initial_states, their.initial_states):
-            yield require(f"gradient of the initial {name} state", ours, theirs, rows, place)
-        for group, pair in enumerate(zip(our.weights, their.weights)):
-            for name, ours, theirs in zip(self._layer.weight_names, *pair):
-                ours, theirs = np.atleast_2d(ours, theirs)
-                yield require(f"gradient of {name} {group}", ours, theirs, [], "")
+        if layer.num_layers > 1:  # only this dropout is cuDNN's, and can be repeated
+            first = [
+                part._replace(right=subject.result(n), axes=(), kept=None)
+                for n, part in enumerate(parts)
+            ]
+            for _ in range(1, job.check_repeats):
+                subject.run(data, deal)
+                for number, part in enumerate(first):
+                    subject.compare("repeats", number, part, "repeated ")

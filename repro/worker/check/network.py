@@ -1,145 +1,161 @@
 """Check the network that trained, with its masks, states and dropout in place.
 
-The properties come before the reference, because they say more about what broke.
+Each call differs from one that was right in a single way, so a wrong answer names its property.
 """
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import replace
-from typing import TYPE_CHECKING, Callable
 
 import numpy as np
 
-from ..protocol import Stop
+from ..job import INITIAL_STATE, Array, Job, Weights
 from ..training.data import mask_of, random_batch
-from .compare import TOLERANCES, require_in_range, require_near, require_proof
-from .network_reference import NetworkProblem
-
-if TYPE_CHECKING:
-    from ..arrays import Array
-    from ..protocol import Job
-    from .interface import AnyProbe
+from ..training.trainer import Trainer
+from .layers import require_in_range
+from .problems import deals, distinct_rows, seeded_weights
+from .reference import recurrent, sigmoid
+from .subject import TOLERANCES, Part, Subject
 
 # The seeded weights make values of about this size. A layer with few units may give only smaller
 # ones by chance, and their errors are no smaller for that.
 _USUAL_SIZE = 0.25
-_BATCH_NAMES = ["", " on its second batch", " on a third batch, of one step"]
+
+
+def outputs_of(
+    job: Job, weights: list[Weights], x: Array, carried: dict[int, list[Array]]
+) -> list[Part]:
+    """Each layer's, in inference. `carried` holds the states of stateful layers, and is updated."""
+    model, mask, parts = job.model, mask_of(job, x), []
+    for index, (layer, own) in enumerate(zip(model.layers, weights)):
+        if layer.is_recurrent:
+            shape, start = (len(x), len(own)), INITIAL_STATE * layer.initial_state
+            initial = [np.full((*shape, width), start) for width in layer.state_widths]
+            x, mask, states, _ = recurrent(layer, own, x, mask, carried.get(index, initial))
+            if layer.stateful:
+                carried[index] = states
+            if not model.gives_sequences(index):  # frameworks differ on an empty row
+                x, mask = (
+                    states[0][:, -layer.directions :].reshape(len(x), -1),
+                    np.asarray(mask.any(1)),
+                )
+        elif layer.type == "embedding":
+            x = own[0][0][x]
+        elif layer.type == "dense":
+            x = _activated(layer.activation, x @ own[0][0].astype(float) + own[0][1])
+        name, axes = (
+            f"the output of layer {index + 1} ({layer.type})",
+            ["row", *["time step"] * (x.ndim == 3), "unit"],
+        )
+        parts.append(Part(name, x, axes, kept=mask, least_scale=_USUAL_SIZE))
+    return parts
+
+
+def _activated(activation: str, x: Array) -> Array:
+    if activation == "softmax":
+        x = np.exp(x - x.max(-1, keepdims=True))
+        return np.asarray(x / x.sum(-1, keepdims=True))
+    if activation == "sigmoid":
+        return np.asarray(sigmoid(x))
+    return np.maximum(x, 0) if activation == "relu" else x
 
 
 class NetworkCheck:
-    def __init__(self, job: Job, probe: AnyProbe, predict: Callable[[Array], Array]) -> None:
-        self._job, self._probe, self._predict = job, probe, predict
-        self._problem = NetworkProblem(job)
-        self._rows, self._batch = self._problem.rows, self._problem.batches[0]
-        self._tolerance = TOLERANCES[job.precision]["output"]
-        self._names = [f"layer {n} ({each.type})" for n, each in enumerate(job.model.layers, 1)]
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer, self._job, self._builder = trainer, trainer.job, trainer.builder
+        self._random = random = np.random.RandomState(self._job.seed)
+        model = self._job.model
+        self._weights = [seeded_weights(*pair, random) for pair in model.with_inputs()]
+        pairs = zip(model.layers, self._weights)
+        self._own = [each for pair in pairs for each in self._builder.own_weights(*pair)]
+        self._deals = deals(self._job, random)
 
-    def run(self, known: list[list[Array]] | None = None) -> dict[str, float]:
-        """Raise on a wrong result. `known` is the reference's answer, if that is worked out."""
-        job = self._job
-        self._probe.set_weights(self._problem.weights)
-        predicted = self._require_same_predictions()
-        if job.mask != "none" and job.model.seq_length > 1:
-            self._require_padding_ignored()
-        if job.model.is_stateful and job.model.seq_length > 1:
-            self._require_carried_state()
-        if job.model.has_dropout and not job.inference:
-            self._require_dropout_in_training()
+    def run(self) -> None:
+        job, probe = self._job, self._probe(training=False)
+        x = self._batch(padded=False)
+        is_right, carried, parts = self._is_right(probe, "network", x, {})
+        if job.mask != "none":
+            x = self._batch(padded=True)
+            is_right, carried, parts = self._is_right(probe, "padding" if is_right else "", x, {})
+        first_is_right = is_right
+        if job.model.is_stateful:
+            # A last output forgets its first state over many steps, but not over one.
+            one_step = np.ascontiguousarray(x[:, -1:] if job.mask == "left" else x[:, :1])
+            for later in (self._batch(padded=True), one_step):
+                is_right = is_right and self._is_right(probe, "carried-state", later, carried)[0]
+        probe.results = []
+        self._check_predictions(x, parts[-1], first_is_right)
+        if job.model.dropout and not job.inference:
+            self._check_dropout(x)
 
-        expected, errors = known or self._problem.expected(), []
-        what = f"the network differs from the float64 reference in {job.precision}"
-        self._probe.reset_states()
-        for which, batch, outputs in zip(_BATCH_NAMES, self._problem.batches, expected):
-            errors += self._compare(what + which, self._outputs(batch), outputs, batch)
-        last = self._kept(expected[0][-1], self._batch)
-        errors.append(self._near(f"{what}: a prediction", self._kept(predicted, self._batch), last))
-        return {f"network {job.precision} output": max(errors)}
+    def _batch(self, padded: bool) -> Array:
+        job = self._job.with_model(batch_size=distinct_rows(self._job), lengths=())
+        return random_batch(job if padded else replace(job, mask="none"), self._random)[0]
 
-    def _require_same_predictions(self) -> Array:
-        predictions = []
-        for _ in range(2):
-            self._probe.reset_states()
-            predictions.append(self._predict(self._batch))
-        first, second = predictions
-        what = "two predictions for the same batch differ: the second"
-        self._near(what, second, first, list(range(len(first))))
-        return first[self._rows]
+    def _probe(self, training: bool) -> Subject:
+        builder, layers = self._builder, self._job.model.layers
+        subject = Subject(self._trainer, builder, builder.network_test(training), builder.layers())
+        built = [each for each, layer in zip(subject.names["layers"], layers) if layer.is_recurrent]
+        return subject.prove(built, [layer.directions for layer in self._job.model.recurrent])
 
-    def _require_padding_ignored(self) -> None:
-        """The batch is cut short and padded again, so that it is never longer than in training."""
-        half = (self._job.model.seq_length + 1) // 2
-        kept = slice(-half, None) if self._job.mask == "left" else slice(half)
-        short, padded = np.ascontiguousarray(self._batch[:, kept]), np.zeros_like(self._batch)
-        padded[:, kept] = short
-        self._probe.reset_states()
-        without = self._outputs(short)
-        self._probe.reset_states()
-        cut = [each[:, kept] if each.ndim == 3 else each for each in self._outputs(padded)]
-        self._compare("padding changes the answer", cut, without, short)
-
-    def _require_carried_state(self) -> None:
-        """Up to the first layer that starts anew or reads backward, which rightly differs."""
-        model, random = self._job.model, np.random.RandomState(self._job.seed)
-        batch = random_batch(replace(self._job, mask="none"), random)[0]
-        batch[batch == 0] = 1  # no padding
-        carrying = itertools.takewhile(
-            lambda layer: not layer.is_recurrent or (layer.stateful and not layer.bidirectional),
-            model.layers,
+    def _is_right(
+        self, probe: Subject, property: str, x: Array, carried: dict[int, list[Array]]
+    ) -> tuple[bool, dict[int, list[Array]], list[Part]]:
+        """With no states to carry, the network starts anew. With no property, nothing is run."""
+        if not carried:
+            probe.start(self._own)
+        parts = outputs_of(self._job, self._weights, x, carried)
+        if not property:
+            return False, carried, parts
+        probe.run({"x": x}, self._deals[0])
+        return (
+            all(probe.compare(property, *pair, "network ") for pair in enumerate(parts)),
+            carried,
+            parts,
         )
-        count = len(list(carrying))
-        if not any(layer.stateful for layer in model.layers[:count]):
-            return
-        self._probe.reset_states()
-        whole = self._outputs(batch)[:count]
-        self._probe.reset_states()
-        # The second batch has one step, because after more a last output forgets its first state.
-        parts = [self._outputs(np.ascontiguousarray(x)) for x in np.split(batch, [-1], 1)]
-        joined = [np.concatenate(pair, 1) if pair[1].ndim == 3 else pair[1] for pair in zip(*parts)]
-        what = "a stateful layer over two batches differs from one long batch"
-        self._compare(what, joined, whole, batch)
 
-    def _require_dropout_in_training(self) -> None:
-        self._probe.reset_states()
-        outputs = [self._kept(each, self._batch) for each in self._outputs(self._batch, True)]
-        inputs = [self._batch[self._rows], *outputs]
-        for name, layer, x, y in zip(self._names, self._job.model.layers, inputs, outputs):
-            if layer.is_recurrent:
-                require_in_range(f"{name} in training", layer, y)
-            elif layer.rate:
-                self._require_dropped(name, layer.rate, x, y)
-
-    def _require_dropped(self, name: str, rate: float, x: Array, y: Array) -> None:
-        what = f"dropout does not have its effect in training: {name}"
-        self._near(f"{what} scales wrongly, and its output", y, (y != 0) * x / (1 - rate))
-        count, dropped = np.count_nonzero(x), np.count_nonzero(y[x != 0] == 0)
-        # Hoeffding's bound: a sound dropout strays this far less than once in 10**8 times.
-        if abs(dropped - rate * count) > (10 * count) ** 0.5:
-            raise Stop("wrong-result", f"{what} drops {dropped / count:.0%}, not {rate:.0%}")
-
-    def _outputs(self, batch: Array, training: bool = False) -> list[Array]:
-        outputs, proof = self._probe.outputs(batch, self._rows, training)
-        require_proof(proof, replace(self._job, inference=True))  # there is no backward pass
-        return outputs
-
-    def _compare(
-        self, what: str, got: list[Array], expected: list[Array], batch: Array
-    ) -> list[float]:
-        return [
-            self._near(
-                f"{what}: the output of {name}", self._kept(ours, batch), self._kept(theirs, batch)
+    def _check_predictions(self, x: Array, last: Part, should_be_right: bool) -> None:
+        builder, part = self._builder, last._replace(name="a prediction")
+        subject = Subject(
+            self._trainer,
+            builder,
+            builder.prediction_test(),
+            builder.layers() + builder.connected(),
+        )
+        subject.start(self._own)
+        subject.run({"x": x}, self._deals[1])
+        if should_be_right:
+            subject.compare("network", 0, part, "network ")
+        if not self._job.model.is_stateful:
+            limit = TOLERANCES[self._job.precision]["output"] * max(
+                _USUAL_SIZE, np.abs(part.right).max()
             )
-            for name, ours, theirs in zip(self._names, got, expected)
-        ]
+            agree = f"abs(numpy(results[0]) - numpy(run(data)[0])).max() <= {limit:.3g}"
+            subject.require("repeats", "two predictions for the same batch differ", agree)
 
-    def _kept(self, output: Array, batch: Array) -> Array:
-        """Without padding and empty rows, where frameworks give different things."""
-        mask = mask_of(self._job, batch[self._rows])
-        kept = mask if output.ndim == 3 else np.asarray(mask.any(1))
-        return np.where(kept[..., None], output, 0) if kept.shape == output.shape[:-1] else output
-
-    def _near(self, what: str, got: Array, expected: Array, rows: list[int] | None = None) -> float:
-        axes = ["time step", "unit"][3 - got.ndim :]
-        return require_near(
-            what, got, expected, self._tolerance, rows or self._rows, axes, _USUAL_SIZE
-        )
+    def _check_dropout(self, x: Array) -> None:
+        probe, tolerance = self._probe(training=True), TOLERANCES[self._job.precision]["output"]
+        probe.start(self._own)
+        probe.run({"x": x}, self._deals[0])
+        for index, layer in enumerate(self._job.model.layers):
+            name, rate = f"layer {index + 1} ({layer.type})", layer.rate
+            if layer.is_recurrent:
+                require_in_range(probe, index, f"{name} in training", layer, 0.0)
+            elif rate:
+                given = probe.result(index - 1) if index else x[self._deals[0]]
+                a, b = (
+                    f"numpy(results[{index - 1}])" if index else 'data["x"]',
+                    f"numpy(results[{index}])",
+                )
+                limit = tolerance * max(_USUAL_SIZE, np.abs(given).max() / (1 - rate))
+                scales = f"abs({b} - ({b} != 0) * {a} / {1 - rate:g}).max() <= {limit:.3g}"
+                probe.require("dropout-share", f"{name} scales wrongly", scales)
+                count, dropped = np.count_nonzero(given), probe.result(index)[given != 0] == 0
+                # Hoeffding's bound: a sound dropout strays this far less than once in 10**8 times.
+                stray = f"({b}[{a} != 0] == 0).sum() - {rate:g} * ({a} != 0).sum()"
+                share = f"abs({stray}) <= {(10 * count) ** 0.5:.4g}"
+                probe.require(
+                    "dropout-share",
+                    f"{name} drops {dropped.sum() / max(count, 1):.0%}, not {rate:.0%}",
+                    share,
+                )

@@ -12,14 +12,18 @@ import ctypes
 import gc
 import importlib
 import os
+import re
 import signal
 import socket
 import sys
+from typing import Iterable
 
 from .. import attempt
-from ..frameworks import load_backend
 from ..protocol import CHANNEL_VARIABLE
-from . import keeper, pages
+from ..training.trainer import trainer_of
+from . import keeper
+
+_MADV_POPULATE_WRITE = 23  # Linux before 5.14 refuses it, and copies the pages as they are written
 
 
 def main(framework: str, core_dumps: str) -> None:
@@ -27,12 +31,12 @@ def main(framework: str, core_dumps: str) -> None:
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     gc.disable()  # collecting would slow the imports, which leave little garbage
-    for name in ["numpy.random", *load_backend(framework).LAZY_IMPORTS]:
+    for name in ["numpy.random", *trainer_of(framework).LAZY_IMPORTS]:
         with contextlib.suppress(ImportError):  # old releases lack some
             importlib.import_module(name)
     gc.freeze()  # or each child's collector would touch every object
     gc.enable()
-    filled = pages.filled_memory()
+    filled = filled_memory()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # keepers report for themselves
     sys.stdout.flush()
     requests.send(b"ready")
@@ -55,7 +59,7 @@ def main(framework: str, core_dumps: str) -> None:
     os.close(output)
     os.environ[CHANNEL_VARIABLE] = str(events)
     keeper.fork_kept(control, core_dumps == "1")
-    pages.copy_pages(filled)
+    copy_pages(filled)
     with socket.socket(fileno=orders) as waiting:
         order = waiting.recv(2**18)
     if not order:
@@ -77,3 +81,18 @@ def _fork_hazard() -> str | None:
         if len(os.listdir("/proc/self/task")) > 1:
             return "importing the framework started threads"
     return None
+
+
+def filled_memory() -> list[range]:
+    """The regions that hold this process's own data. One that is partly unused is left out."""
+    with open("/proc/self/smaps", "rb") as smaps:
+        found = re.findall(rb"(?ms)^(\w+)-(\w+) rw-p.*?^Anonymous: +(\d+)", smaps.read())
+    regions = {range(int(low, 16), int(high, 16)): int(kib) * 1024 for low, high, kib in found}
+    return [region for region, filled in regions.items() if filled > 0.9 * len(region)]
+
+
+def copy_pages(regions: Iterable[range]) -> None:
+    """Shutting down writes to most pages shared with the parent, which costs a fault each."""
+    madvise = ctypes.CDLL(None).madvise
+    for region in regions:
+        madvise(ctypes.c_void_p(region.start), ctypes.c_size_t(len(region)), _MADV_POPULATE_WRITE)

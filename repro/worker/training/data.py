@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-if TYPE_CHECKING:
-    from ..arrays import Array
-    from ..protocol import Job, Model
+from ..job import Array, Job, Model
 
 _POOL_BATCHES = 8
 _POOL_VALUES = 2**25
@@ -62,14 +58,13 @@ def mask_of(job: Job, x: Array) -> Array:
     return np.asarray((np.atleast_3d(x) != 0).any(2) | (job.mask == "none"))
 
 
-def random_mask(job: Job, random: np.random.RandomState) -> Array:
+def random_mask(job: Job, random: np.random.RandomState, rows: int, length: int) -> Array:
     """By row and time step: whether it holds data, and not padding."""
-    model = job.model
-    lengths = random.randint(1, model.seq_length + 1, model.batch_size)
-    lengths[0] = model.seq_length
+    lengths = random.randint(1, length + 1, rows)
+    lengths[0] = length
     if job.mask == "empty-row":
         lengths[-1] = 0
-    mask: Array = np.arange(model.seq_length) < lengths[:, None]
+    mask: Array = np.arange(length) < lengths[:, None]
     return mask[:, ::-1].copy() if job.mask == "left" else mask
 
 
@@ -83,7 +78,7 @@ def random_batch(job: Job, random: np.random.RandomState) -> tuple[Array, Array]
     else:
         x = random.randint(1, model.layers[0].vocabulary, (rows, length)).astype("int64")
     if _is_padded(job):
-        x[~random_mask(job, random)] = 0
+        x[~random_mask(job, random, rows, length)] = 0
     outputs = model.layers[-1].width
     places = (rows, length) if model.loss_at_every_step else (rows,)
     if model.loss == "mse":

@@ -9,15 +9,13 @@ import contextlib
 import json
 import os
 import threading
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import Any, Sequence
 
 import numpy as np
 
-from ..protocol import CAPTURE_VARIABLE, MOST_CAPTURED_BYTES, BadValue, Captured
+from ..job import Array
+from ..protocol import CAPTURE_VARIABLE, MOST_CAPTURED_BYTES, NOT_FINITE, BadValue, Captured
 from . import tell
-
-if TYPE_CHECKING:
-    from ..arrays import Array
 
 _NOUNS = {"x": "the input", "state": "the state", "gradient": "the incoming gradient"}
 
@@ -56,7 +54,7 @@ class Recording:
         self._slot.in_flight = False
         # Its inputs were finite, so this is no error of the program's.
         if not np.isfinite(output).all():
-            raise tell.RefusedError("a recurrent call on finite values gave one that is not finite")
+            raise tell.RefusedError(NOT_FINITE)
 
     def backward(self, gradients: dict[str, Array], is_scaled: bool) -> None:
         """A scaled loss overflows now and then by design."""

@@ -58,10 +58,11 @@ def _hooking(name: str, execute: Any) -> Any:
 
 
 def _announce(module: str) -> None:
-    from ..protocol import FRAMEWORKS, Importing
-    from . import cells, ending, tell
+    from ..job import FRAMEWORKS
+    from ..protocol import Importing
+    from . import ending, notebook, tell
 
     ending.join()
-    cells.follow_kernel()
+    notebook.follow_kernel()
     if module in FRAMEWORKS:
         tell.send(Importing(module, sys.executable))

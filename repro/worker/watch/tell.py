@@ -7,20 +7,19 @@ import functools
 import os
 import threading
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..channel import Channel, as_line
 from ..protocol import (
     CAPTURE_VARIABLE,
     CHANNEL_PATH_VARIABLE,
+    Call,
     Calling,
+    Event,
     HookFailed,
     Optimized,
     Returned,
 )
-
-if TYPE_CHECKING:
-    from ..protocol import Call, Event
 
 CAPTURES = bool(os.environ.get(CAPTURE_VARIABLE))
 RETURNED = {cudnn: as_line(Returned(cudnn)) for cudnn in (None, True, False)}

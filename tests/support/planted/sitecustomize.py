@@ -39,6 +39,12 @@ def plant_in_torch():
             os.abort()
         if fault == "length-7" and output.shape[1] == 1:
             sys.exit(3)  # another failure, which a shrink must not follow
+        if fault == "crash-in-the-check" and arguments[0].requires_grad and output.shape[1] > 3:
+            os.abort()
+        if fault == "only-in-the-suites-code" and any(
+            name.endswith("worker.attempt") for name in sys.modules
+        ):
+            os.abort()
         if fault == "nan":
             state = (state[0] * float("nan"), state[1])
         return (output * 1.01 if fault == "one-percent" else output), state

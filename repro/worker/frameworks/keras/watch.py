@@ -23,7 +23,7 @@ _WITHOUT_CUDNN = os.environ.get(CHANGE_VARIABLE) == "cudnn"
 
 
 def _graphs() -> Any:
-    return importlib.import_module("..tensorflow.watch_graphs", __package__)
+    return importlib.import_module("..tensorflow.watch", __package__)
 
 
 def hook(keras: Any) -> None:

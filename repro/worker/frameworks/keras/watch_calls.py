@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ...job import Cell
 from ...protocol import Call
-
-if TYPE_CHECKING:
-    from ...protocol import Cell
 
 _CELLS: dict[str, Cell] = {"LSTMCell": "lstm", "GRUCell": "gru", "SimpleRNNCell": "rnn"}
 
@@ -74,7 +72,7 @@ def _left_out(layer: Any, inner: Any, cell: Any) -> tuple[str, ...]:
 def _tensorflow_state() -> tuple[bool, bool, bool]:
     """Whether it has a GPU, allows TF32, and is recording gradients."""
     config = importlib.import_module("tensorflow").config.experimental
-    graphs = importlib.import_module("..tensorflow.watch_graphs", __package__)
+    graphs = importlib.import_module("..tensorflow.watch", __package__)
     tf32 = getattr(config, "tensor_float_32_execution_enabled", bool)()
     return bool(config.list_logical_devices("GPU")), tf32, graphs.is_recording_gradients()
 

@@ -7,15 +7,13 @@ import importlib
 import json
 import threading
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ...job import Array
+from ...protocol import Call
 from ...watch import capture, tell
-
-if TYPE_CHECKING:
-    from ...arrays import Array
-    from ...protocol import Call
 
 
 def hook(keras: Any) -> None:

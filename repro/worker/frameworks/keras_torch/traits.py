@@ -6,7 +6,7 @@ from ..torch.traits import TRAITS as TORCH
 TRAITS = replace(
     TORCH,
     title="Keras on PyTorch",
-    lacks={**shared_traits.LACKS, "memory growth": TORCH.lacks["memory growth"]},
+    lacks={**shared_traits.LACKS, "memory_growth": TORCH.lacks["memory_growth"]},
     lacks_in_cudnn={
         **shared_traits.LACKS_IN_CUDNN,
         "mask": "Keras on torch has no cuDNN path for a mask",

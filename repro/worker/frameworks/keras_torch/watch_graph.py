@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ...protocol import Call
 from ...watch import tell
-from ..torch.proof import is_cudnn_node
+from ..torch.device import is_cudnn_node
 from ..torch.watch import follow_backward
-
-if TYPE_CHECKING:
-    from ...protocol import Call
 
 _NEAR = 12  # nodes from a layer's output to cuDNN's, at the most
 _proved: weakref.WeakSet[Any] = weakref.WeakSet()

@@ -8,16 +8,14 @@ lets Grappler choose, so there only the graph that was executed counts.
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import tensorflow as tf
 from tensorflow.python.eager import context
 
+from ...job import Job
 from ...protocol import Proof
-from ..keras.library import KERAS_3
-
-if TYPE_CHECKING:
-    from ...protocol import Job
+from ..keras.train import KERAS_3
 
 
 class CudnnTrace:

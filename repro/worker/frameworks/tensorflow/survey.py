@@ -7,12 +7,11 @@ import ctypes
 import os
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tensorflow as tf
 
-if TYPE_CHECKING:
-    from ...protocol import Surveyed
+from ...protocol import Surveyed
 
 
 def describe_build(facts: Surveyed) -> None:

@@ -1,60 +1,91 @@
-"""What Keras's training needs of TensorFlow: datasets, the proof and the device."""
+"""What Keras's training needs of TensorFlow: the device, datasets and the proof."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Callable, Iterator
+import ctypes
+import os
+import random
+import sys
+from typing import Any, Callable
 
 import tensorflow as tf
 
-from ..keras.model import input_spec
-from ..keras.train import KerasTrainer
+from ...job import Array, Job
+from ...protocol import Stop
+from ...training.reporter import Reporter
+from ...training.trainer import ProvedRun, Run
+from ..keras.train import KerasTrainer, configure_keras
 from .proof import CudnnTrace
 
-if TYPE_CHECKING:
-    from ...arrays import Array
-    from ...protocol import Job
-    from ...training.data import Batches
-    from ...training.reporter import Reporter
+_LAZY_OPERATIONS = ("flat_map", "from_generator", "from_tensors", "prefetch")
 
 
 class Trainer(KerasTrainer):
-    def __init__(self, job: Job, batches: Batches, reporter: Reporter) -> None:
-        self.trace = CudnnTrace(job, job.model.directions)
-        super().__init__(job, batches, reporter)
+    LAZY_IMPORTS = tuple(f"tensorflow.python.data.ops.{name}_op" for name in _LAZY_OPERATIONS)
+
+    def __init__(self, job: Job, reporter: Reporter) -> None:
+        self.trace = CudnnTrace(job, sum(layer.directions for layer in job.model.recurrent))
+        super().__init__(job, reporter)
         # Made once, since each new dataset is another graph.
-        self._steps = {False: range(0), True: range(0)}
-        self._datasets = {validation: self._generated(validation) for validation in self._steps}
+        self._steps, made = (
+            {False: range(0), True: range(0)},
+            self.builder.dataset("map(batch, steps[held_out])"),
+        )
+        names = {"tf": tf, "batch": self.batches.__getitem__, "steps": self._steps}
+        self._datasets = {each: eval(made, {**names, "held_out": each}) for each in self._steps}
+
+    @classmethod
+    def configure(cls, job: Job) -> None:
+        if job.tier == "gpu":
+            _configure_gpu(job)
+        cls.allow_tf32(job.precision == "tf32")
+        if job.deterministic:
+            os.environ["TF_DETERMINISTIC_OPS"] = "1"  # before 2.8, the only switch
+            getattr(tf.config.experimental, "enable_op_determinism", bool)()
+        random.seed(job.seed)
+        tf.random.set_seed(job.seed)
+        configure_keras(job, "tensorflow")
+
+    @staticmethod
+    def allow_tf32(allowed: bool) -> None:
+        # Releases without the switch predate TF32.
+        getattr(tf.config.experimental, "enable_tensor_float_32_execution", bool)(allowed)
 
     def _watching(self, step: Callable[..., Any]) -> Callable[..., Any]:
         return self.trace.watching(step)
 
     def _proved_step(self, data: Any) -> None:
-        if self._reporter.steps:  # it is the same graph
+        if self.reporter.steps:  # it is the same graph
             self._logs = self._function(data)
             return
         with self.trace.first_call():
             self._logs = self._function(data)
             first_loss = self.mean_loss()
-        self._reporter.proved(self.trace.proof(self.network), first_loss)
+        self.reporter.proved(self.trace.proof(self.network), first_loss)
 
     def _dataset(self, steps: range, validation: bool) -> Any:
         self._steps[validation] = steps
         return self._datasets[validation]
 
-    def _generated(self, validation: bool) -> Any:
-        def generate() -> Iterator[tuple[Array, Array]]:
-            return (self._batches[step] for step in self._steps[validation])
+    def proving(self, run: Run, layers: list[Any], directions: list[int]) -> ProvedRun:
+        """As a graph: eager Keras answers a cuDNN error by quietly not using cuDNN."""
+        trace = CudnnTrace(self.job, sum(directions))
+        graph: list[Any] = []
 
-        model = self._job.model
-        shape, dtype = input_spec(model)
-        # As in users' datasets, the batch size is not declared.
-        rows, times = None, shape[:1] if model.loss_at_every_step else ()
-        shapes = (
-            tf.TensorShape([rows, *shape]),
-            tf.TensorShape([rows, *times, model.layers[-1].width]),
-        )
-        types = tf.as_dtype(dtype), tf.float32
-        return tf.data.Dataset.from_generator(generate, types, shapes).prefetch(4)
+        def spec(name: str, array: Array) -> Any:
+            rows, second, *rest = array.shape
+            any_length = name in ("x", "mask", "gradient_0")
+            return tf.TensorSpec([rows, None if any_length else second, *rest], array.dtype)
+
+        def proved(data: dict[str, Array]) -> Any:
+            if not graph:
+                specs = {name: spec(name, array) for name, array in data.items()}
+                graph.append(tf.function(trace.watching(run), [specs], autograph=False))
+            with trace.first_call():
+                results = graph[0](data)
+            return results, trace.proof(layers[-1])
+
+        return proved
 
     def synchronize(self) -> None:
         # The loss is known before the backward pass ends; the weights are not.
@@ -63,6 +94,31 @@ class Trainer(KerasTrainer):
 
     def device_bytes(self) -> int | None:
         config = tf.config.experimental
-        if self._job.tier == "cpu" or not hasattr(config, "get_memory_info"):
+        if self.job.tier == "cpu" or not hasattr(config, "get_memory_info"):
             return None
         return int(config.get_memory_info("GPU:0")["current"])
+
+
+def _configure_gpu(job: Job) -> None:
+    config = tf.config.experimental
+    gpus = config.list_physical_devices("GPU")
+    if not gpus:
+        raise Stop("fallback", f"TensorFlow {tf.__version__} cannot see the GPU")
+    if job.memory_growth:
+        config.set_memory_growth(gpus[0], True)
+    limit = (job.memory_limit_gib or job.memory_fraction) and job.memory_limit(_card_bytes())
+    if limit:
+        # TensorFlow 2.22 rounds its first block up to 2 MiB, and once past its limit has none.
+        mebibytes = max(2, limit // 2**21 * 2)
+        config.set_virtual_device_configuration(
+            gpus[0], [config.VirtualDeviceConfiguration(memory_limit=mebibytes)]
+        )
+
+
+def _card_bytes() -> int:
+    """TensorFlow has started CUDA by now, but tells nobody the card's size."""
+    cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    size = ctypes.c_size_t()
+    if cuda.cuDeviceTotalMem_v2(ctypes.byref(size), 0):
+        raise Stop("error", "CUDA does not give the card's size, which a memory limit needs")
+    return size.value

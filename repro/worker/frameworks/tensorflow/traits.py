@@ -1,5 +1,5 @@
+from .. import Traits
 from ..keras import shared_traits
-from ..traits import Traits
 
 TRAITS = Traits(
     title="TensorFlow",
@@ -11,6 +11,10 @@ TRAITS = Traits(
     lacks_in_cudnn=shared_traits.LACKS_IN_CUDNN,
     variables={"KERAS_BACKEND": "tensorflow"},  # whatever the user's keras.json says
     uses_keras=True,
+    tells_of_backward=False,
+    cudnn_on_windows="install CUDA 11.2 and cuDNN 8.1, and put the `bin` folder of each on PATH",
+    on_windows="TensorFlow after 2.10 has no GPU on Windows. For Keras 3 on the GPU:\n"
+    "  repro setup --framework keras-torch",
     lines={
         "cudnn": [
             "keras.layers.LSTM(..., use_cudnn=False)  # and GRU. In Keras 2: RNN(LSTMCell(...))",

@@ -1,43 +1,101 @@
-"""The device, its precision and its limits."""
+"""The device: its precision, its limits, and the proof that cuDNN ran on it."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from ...protocol import Stop
-
-if TYPE_CHECKING:
-    from ...arrays import Array
-    from ...protocol import Job
-    from ...training.data import Batches
+from ...job import Array, Job
+from ...protocol import Proof, Stop
+from ...training.data import Batches
+from ...training.trainer import ProvedRun, Run, Trainer
 
 
-def configure(job: Job) -> None:
-    configure_torch(job)
-    torch.backends.cudnn.enabled = job.cudnn
+def is_cudnn_node(node: Any) -> bool:
+    return bool(node.name().startswith("CudnnRnnBackward"))
 
 
-def configure_torch(job: Job) -> None:
-    if job.tier == "gpu" and not torch.cuda.is_available():
-        build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPU-only"
-        raise Stop("fallback", f"torch {torch.__version__} ({build} build) cannot see the GPU")
-    if job.precision.endswith("16") and not hasattr(torch, "autocast"):
-        raise Stop("not-run", f"torch {torch.__version__} has no {job.precision} training")
-    projects = any(layer.projection for layer in job.model.layers)
-    if projects and not hasattr(torch.nn.LSTM(1, 1), "proj_size"):
-        raise Stop("not-run", f"torch {torch.__version__} has no LSTM with projections")
-    if job.memory_limit_gib or job.memory_fraction:
-        _limit_memory(job)
-    allow_tf32(job.precision == "tf32")
-    if job.deterministic:
-        be_deterministic()
-    torch.manual_seed(job.seed)
+class CudnnTrace:
+    """Counts cuDNN's nodes behind some tensors, and those that backward then runs."""
+
+    def __init__(self, outputs: list[Any], calls: int, by_direction: bool = False) -> None:
+        """With `by_direction`, a node that runs both directions counts as two calls."""
+        self._on_gpu, self._calls = outputs[0].is_cuda, calls
+        self._forward = self._backward = 0
+        pending, seen = [output.grad_fn for output in outputs], set()
+        while pending:
+            node = pending.pop()
+            if node is None or node in seen:
+                continue
+            seen.add(node)
+            pending.extend(child for child, _ in node.next_functions)
+            if is_cudnn_node(node):
+                count = 2 if by_direction and node._saved_bidirectional else 1
+                self._forward += count
+                node.register_hook(functools.partial(self._count_backward, count))
+
+    def _count_backward(self, count: int, *_: object) -> None:
+        self._backward += count
+
+    def proof(self) -> Proof:
+        return Proof("gpu" if self._on_gpu else "cpu", self._calls, self._forward, self._backward)
+
+
+class OnTorch(Trainer):
+    """What a trainer has of torch, with Keras or without."""
+
+    @classmethod
+    def configure(cls, job: Job) -> None:
+        if job.tier == "gpu" and not torch.cuda.is_available():
+            build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPU-only"
+            raise Stop("fallback", f"torch {torch.__version__} ({build} build) cannot see the GPU")
+        if job.is_half and not hasattr(torch, "autocast"):
+            raise Stop("not-run", f"torch {torch.__version__} has no {job.precision} training")
+        projects = any(layer.projection for layer in job.model.layers)
+        if projects and not hasattr(torch.nn.LSTM(1, 1), "proj_size"):
+            raise Stop("not-run", f"torch {torch.__version__} has no LSTM with projections")
+        if job.limits_memory:
+            _limit_memory(job)
+        cls.allow_tf32(job.precision == "tf32")
+        if job.deterministic:
+            be_deterministic()
+        torch.manual_seed(job.seed)
+
+    @staticmethod
+    def allow_tf32(allowed: bool) -> None:
+        # Without cuDNN, recurrent layers multiply through cuBLAS.
+        if hasattr(torch.backends.cuda, "matmul"):
+            torch.backends.cuda.matmul.allow_tf32 = _cublas_would_use_tf32() and allowed
+        cudnn = torch.backends.cudnn
+        if hasattr(cudnn, "rnn") and hasattr(cudnn.rnn, "fp32_precision"):
+            cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if allowed else "ieee"
+        else:
+            cudnn.allow_tf32 = allowed
+
+    def proving(self, run: Run, layers: list[Any], directions: list[int]) -> ProvedRun:
+        by_direction = not isinstance(layers[0], torch.nn.RNNBase)  # Keras may make two calls
+
+        def proved(data: dict[str, Array]) -> Any:
+            results = run(data)
+            proof = CudnnTrace(
+                results, sum(directions) if by_direction else len(layers), by_direction
+            ).proof()
+            # The gradients of the weights have come through every one of those nodes.
+            return results, replace(proof, backward=proof.forward * ("gradient_0" in data))
+
+        return proved
+
+    def synchronize(self) -> None:
+        if self.job.tier == "gpu":
+            torch.cuda.synchronize()
+
+    def device_bytes(self) -> int | None:
+        return int(torch.cuda.memory_allocated()) if self.job.tier == "gpu" else None
 
 
 def be_deterministic() -> None:
@@ -62,49 +120,6 @@ def _cublas_would_use_tf32() -> bool:
     variable overrules the switch, so it has to go."""
     forced = os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "") == "1"
     return forced or bool(torch.backends.cuda.matmul.allow_tf32)
-
-
-def allow_tf32(allowed: bool) -> None:
-    # Without cuDNN, recurrent layers multiply through cuBLAS.
-    if hasattr(torch.backends.cuda, "matmul"):
-        torch.backends.cuda.matmul.allow_tf32 = _cublas_would_use_tf32() and allowed
-    cudnn = torch.backends.cudnn
-    if hasattr(cudnn, "rnn") and hasattr(cudnn.rnn, "fp32_precision"):
-        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if allowed else "ieee"
-    else:
-        cudnn.allow_tf32 = allowed
-
-
-class Device:
-    """The job's device, with its precision."""
-
-    def __init__(self, job: Job) -> None:
-        self.name = "cuda" if job.tier == "gpu" else "cpu"
-        half = getattr(torch, job.precision) if job.precision.endswith("16") else None
-        # Autocast runs cuDNN's RNN in float16 whatever it is given, so the usual way to bfloat16
-        # is to cast the weights. So it is on a CPU, where autocast needs hardware support.
-        usual = job.precision == "float16" and self.name == "cuda"
-        self._autocast = half if (usual if job.autocast is None else job.autocast) else None
-        self.dtype = half if half and not self._autocast else torch.float32
-        self.scales_loss = self._autocast == torch.float16 and self.name == "cuda"
-
-    def tensor(self, array: Any) -> Any:
-        tensor = torch.as_tensor(array)
-        if not tensor.is_floating_point():
-            return tensor.to(self.name, non_blocking=True)
-        return tensor.to(self.name, self.dtype, non_blocking=True)
-
-    def scope(self) -> Any:
-        if not self._autocast:
-            return contextlib.nullcontext()
-        return torch.autocast(self.name, dtype=self._autocast)
-
-    def synchronize(self) -> None:
-        if self.name == "cuda":
-            torch.cuda.synchronize()
-
-    def live_bytes(self) -> int | None:
-        return int(torch.cuda.memory_allocated()) if self.name == "cuda" else None
 
 
 def data_loader(batches: Batches, steps: range) -> Any:

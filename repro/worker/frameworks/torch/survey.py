@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import torch
 
-if TYPE_CHECKING:
-    from ...protocol import Surveyed
+from ...protocol import Surveyed
 
 
 def describe_build(facts: Surveyed) -> None:

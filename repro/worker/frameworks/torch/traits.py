@@ -1,13 +1,13 @@
-from ..traits import Traits
+from .. import Traits
 
 TRAITS = Traits(
     title="PyTorch",
     package="torch",
     lacks={
-        "memory growth": "torch has no memory growth setting",
-        "empty row": "torch cannot pack an empty sequence",
-        "left padding": "torch cannot pack sequences that are padded on the left",
-        "recurrent dropout": "torch has no recurrent dropout",
+        "memory_growth": "torch has no memory growth setting",
+        "mask=empty-row": "torch cannot pack an empty sequence",
+        "mask=left": "torch cannot pack sequences that are padded on the left",
+        "recurrent_dropout": "torch has no recurrent dropout",
         "relu with gates": "torch has no relu LSTM or GRU",
     },
     lines={

@@ -13,8 +13,7 @@ import torch
 
 from ...protocol import CHANGE_VARIABLE, Call
 from ...watch import ending, tell
-from .device import be_deterministic
-from .proof import is_cudnn_node
+from .device import be_deterministic, is_cudnn_node
 from .watch_calls import FUNCTIONS, describe
 
 _is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)

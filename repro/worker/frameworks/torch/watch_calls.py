@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import functools
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from ...job import Cell
 from ...protocol import Call
 from ...watch import tell
-
-if TYPE_CHECKING:
-    from ...protocol import Cell
 
 _CELLS: dict[str, Cell] = {"lstm": "lstm", "gru": "gru", "rnn_tanh": "rnn", "rnn_relu": "rnn"}
 FUNCTIONS = [*_CELLS, *(f"{name}_cell" for name in _CELLS)]

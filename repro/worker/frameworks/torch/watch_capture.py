@@ -5,17 +5,15 @@ from __future__ import annotations
 import functools
 import threading
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 import torch
 from torch.nn.utils import rnn
 
+from ...job import Array
+from ...protocol import Call
 from ...watch import capture, tell
-from .proof import is_cudnn_node
-
-if TYPE_CHECKING:
-    from ...arrays import Array
-    from ...protocol import Call
+from .device import is_cudnn_node
 
 _last_packed = threading.local()
 

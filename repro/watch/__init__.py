@@ -1,0 +1,1 @@
+"""The host's side of a watched program. The hook inside the program is in worker/watch."""

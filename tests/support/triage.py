@@ -1,0 +1,9 @@
+"""Triage over the stand-in."""
+
+CASE = {"model": "lstm-256", "framework": "torch", "batch_size": 4, "units": 1, "seq_length": 1}
+
+
+def triage(card, *options):
+    result = card.json("triage", "--run=results", *options, *card.python_options)
+    stops = {each["change"] for each in result["experiments"] if each["verdict"] == "stops"}
+    return stops, result["conclusion"]["blame"], result
