@@ -13,9 +13,8 @@ from benchmarks.common import FRAMEWORKS, TIER, project, timed
 PLAIN = f"""
 import pytest
 from repro.cases.matrix import load_matrix
-from repro.kinds import kind_of
-from repro.worker.frameworks import load_backend
-from repro.worker.training.loop import train
+from repro.worker.attempt import attempt
+from repro.worker.protocol import Order
 from repro.worker.training.reporter import Reporter
 
 CASES = load_matrix("m.toml", ["{TIER}"])

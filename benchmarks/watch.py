@@ -57,11 +57,11 @@ def in_steps():
 def in_tensorflow():
     import keras
     import tensorflow as tf
-    from repro_worker.frameworks.tensorflow import watch_graphs
+    from repro_worker.frameworks.tensorflow import watch
 
     layer, x = keras.layers.SimpleRNN(1, unroll=True), tf.ones((1, 1, 1))
     hooked, plain = (tf.function(lambda x: layer(x)).get_concrete_function(x) for _ in "12")
-    del watch_graphs._noted[plain.graph]
+    del watch._noted[plain.graph]
     print("cost: TensorFlow: a graph with one call", added(lambda: hooked(x), lambda: plain(x)))
 
 

@@ -133,10 +133,6 @@ class Layer:
         return 2 if self.bidirectional else 1
 
     @property
-    def only_reads_forward(self) -> bool:
-        return not self.bidirectional
-
-    @property
     def width(self) -> int:
         """Of its output; 0 where that is its input's."""
         return self.size or self.directions * (self.projection or self.units)

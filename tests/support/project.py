@@ -18,6 +18,7 @@ from repro.analysis.latest import latest_runs
 
 ROOT = Path(__file__).parents[2]
 SUPPORT = Path(__file__).parent
+CUDA_PYTHONS = {name: os.environ.get(f"STANDIN_{name.upper()}") for name in ("tensorflow", "torch")}
 TINY = {"model": "rmsprop-120", "framework": "torch", "batch_size": 2, "units": 4, "seq_length": 5}
 TINY |= {"steps": 5, "validation_steps": 0}
 SMALL = {"batch_size": 3, "units": 8, "seq_length": 12, "steps": 3, "validation_steps": 1}
