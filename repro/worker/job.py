@@ -96,6 +96,7 @@ class Layer:
     initial_state: bool = False  # it starts from a state that is not zero
     stateful: bool = False  # each batch starts from the state in which the last one ended
     bias: bool = True
+    go_backwards: bool = False  # it reads the last time step first, and answers in that order
     rate: float = 0.0  # of a dropout layer
     vocabulary: int = 0
     size: int = 0  # of an embedding
@@ -111,9 +112,9 @@ class Layer:
         if self.projection:
             fits = self.type == "lstm" and self.projection < self.units
             _require(fits, "projection needs an lstm with more units than that")
-        _require(
-            not (self.initial_state and self.stateful), "give initial_state or stateful, not both"
-        )
+        for one, other in ("initial_state", "stateful"), ("bidirectional", "go_backwards"):
+            both = getattr(self, one) and getattr(self, other)
+            _require(not both, f"give {one} or {other}, not both")
 
     @classmethod
     def keys_of(cls, type: str) -> set[str]:

@@ -39,3 +39,16 @@ def attempted(described):
 
 def broken(described):
     return {name: each.where for name, each in attempted(described).broken.items()}
+
+
+class Fixed:
+    """On a class, it makes the instances ignore the value that they are given."""
+
+    def __init__(self, value):
+        self._value = value
+
+    def __get__(self, instance, owner):
+        return self._value
+
+    def __set__(self, instance, value):
+        pass

@@ -11,7 +11,7 @@ from repro.worker.check.layers import check_layers
 from repro.worker.check.subject import Subject
 from repro.worker.protocol import Stop
 from tests.support.jobs import job
-from tests.support.worker import LSTM, attempted, broken, own, trainer
+from tests.support.worker import LSTM, Fixed, attempted, broken, own, trainer
 
 pytestmark = pytest.mark.slow
 
@@ -141,3 +141,11 @@ def test_every_broken_property_is_listed(monkeypatch):
     forward = nn.LSTM.forward
     monkeypatch.setattr(nn.LSTM, "forward", lambda self, x: forward(self, x * 1.01))
     assert {"output", "gradient", "network"} <= broken(own(LSTM)).keys()
+
+
+@pytest.mark.parametrize("more", [{}, {"initial_state": True}])
+def test_go_backwards(monkeypatch, more):
+    described = own(LSTM | more | {"go_backwards": True}, framework="tensorflow", mask="right")
+    assert not broken(described)
+    monkeypatch.setattr("keras.layers.LSTM.go_backwards", Fixed(False), raising=False)
+    assert "output" in broken(described)

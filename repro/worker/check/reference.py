@@ -24,7 +24,7 @@ class Answer(NamedTuple):
 def recurrent(
     layer: Layer, weights: Weights, x: Array, mask: Array, initial: list[Array]
 ) -> Answer:
-    ways, x, order = layer.directions, x.astype("float64"), 1
+    ways, x, order = layer.directions, x.astype("float64"), -1 if layer.go_backwards else 1
     x, mask = x[:, ::order], mask[:, ::order]
     passes: list[tuple[list[Array], Backward]] = []
     for first in range(0, len(weights), ways):

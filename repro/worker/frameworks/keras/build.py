@@ -63,6 +63,7 @@ class KerasBuilder(Builder):
             "return_sequences": (sequences, False),
             "return_state": (states, False),
             "stateful": (layer.stateful, False),
+            "go_backwards": (layer.go_backwards, False),
         }
         kind = _CLASSES[layer.type]
         unsuited = any(
