@@ -97,6 +97,7 @@ class Layer:
     stateful: bool = False  # each batch starts from the state in which the last one ended
     bias: bool = True
     go_backwards: bool = False  # it reads the last time step first, and answers in that order
+    reset_after: bool = True  # a GRU's reset gate acts after the recurrent kernel, not before
     rate: float = 0.0  # of a dropout layer
     vocabulary: int = 0
     size: int = 0  # of an embedding
@@ -112,6 +113,7 @@ class Layer:
         if self.projection:
             fits = self.type == "lstm" and self.projection < self.units
             _require(fits, "projection needs an lstm with more units than that")
+        _require(self.reset_after or self.type == "gru", "reset_after needs a gru")
         for one, other in ("initial_state", "stateful"), ("bidirectional", "go_backwards"):
             both = getattr(self, one) and getattr(self, other)
             _require(not both, f"give {one} or {other}, not both")
@@ -162,7 +164,7 @@ class Layer:
         gates, fed_back = GATES[self.type] * self.units, self.state_widths[0]
         rest: dict[str, tuple[int, ...]] = {"recurrent kernel": (fed_back, gates)}
         if self.bias:
-            rest["bias"] = (2, gates) if self.type == "gru" else (gates,)
+            rest["bias"] = (2, gates) if self.type == "gru" and self.reset_after else (gates,)
         if self.projection:
             rest["projection"] = (self.units, fed_back)
         widths = [width] + [self.width] * (self.num_layers - 1)

@@ -11,7 +11,7 @@ from repro.worker.check.layers import check_layers
 from repro.worker.check.subject import Subject
 from repro.worker.protocol import Stop
 from tests.support.jobs import job
-from tests.support.worker import LSTM, Fixed, attempted, broken, own, trainer
+from tests.support.worker import GRU, LSTM, Fixed, attempted, broken, own, trainer
 
 pytestmark = pytest.mark.slow
 
@@ -149,3 +149,11 @@ def test_go_backwards(monkeypatch, more):
     assert not broken(described)
     monkeypatch.setattr("keras.layers.LSTM.go_backwards", Fixed(False), raising=False)
     assert "output" in broken(described)
+
+
+def test_reset_after():
+    layer = GRU | {"reset_after": False, "bidirectional": True}
+    described = own(layer, framework="tensorflow", mask="right")
+    assert not described.cudnn
+    assert trainer(described).layers[0].forward_layer.cell.reset_after is False
+    assert not broken(described)

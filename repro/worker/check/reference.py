@@ -61,7 +61,9 @@ def _one_way(
     (rows, length, width), kernel = x.shape, weights[0]
     biases = np.atleast_2d(weights[2]) if layer.bias else np.zeros((1, 1))
     projection = weights[-1:] if layer.projection else []
-    cell = _CELLS[layer.type](layer, weights[1], biases[1:].sum(0))
+    cell = (_CELLS[layer.type] if layer.reset_after else _GruThatResetsFirst)(
+        layer, weights[1], biases[1:].sum(0)
+    )
     inputs = x.swapaxes(0, 1).reshape(-1, width)
     from_input = (inputs @ kernel + biases[0]).reshape(length, rows, -1)
     hidden, kept = np.empty((length + 1, rows, len(weights[1]))), mask.T[:, :, None]
@@ -175,6 +177,28 @@ class _Gru(_Rnn):
         d_hidden = d_input.copy()
         d_hidden[..., -self.layer.units :] *= np.stack(self.resets)
         return super().gradients(hidden, d_hidden)
+
+
+class _GruThatResetsFirst(_Gru):
+    def step(self, from_input: Array, states: list[Array]) -> tuple[list[Array], Any]:
+        h, both = states[0], 2 * self.layer.units
+        of_gates, of_new = np.split(self.kernel, [both], axis=1)
+        z, r = np.split(sigmoid(from_input[:, :both] + h @ of_gates), 2, axis=1)
+        n, n_slope = self.activated(from_input[:, both:] + (r * h) @ of_new)
+        self.resets.append(r)
+
+        def back(d: list[Array]) -> Any:
+            d_n, d_z = d[0] * (1 - z) * n_slope, d[0] * (h - n) * z * (1 - z)
+            d_reset = d_n @ of_new.T
+            d_gates = np.hstack([d_z, d_reset * h * r * (1 - r)])
+            return np.hstack([d_gates, d_n]), [d_gates @ of_gates.T + d_reset * r + d[0] * z]
+
+        return [z * h + (1 - z) * n], back
+
+    def gradients(self, hidden: Array, d_input: Array) -> tuple[Array, Array]:
+        d_gates, d_n = np.split(d_input, [2 * self.layer.units], axis=2)
+        of_new = _summed_product(hidden * np.stack(self.resets), d_n)
+        return np.hstack([_summed_product(hidden, d_gates), of_new]), d_input
 
 
 _CELLS = {"lstm": _Lstm, "gru": _Gru, "rnn": _Rnn}

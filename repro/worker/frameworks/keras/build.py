@@ -56,6 +56,7 @@ class KerasBuilder(Builder):
         of_cell = {
             "activation": (layer.activation, "tanh"),
             "use_bias": (layer.bias, True),
+            "reset_after": (layer.reset_after, True),
             "dropout": (layer.dropout, 0),
             "recurrent_dropout": (layer.recurrent_dropout, 0),
         }

@@ -13,6 +13,7 @@ LACKS_IN_CUDNN = {
     ),
     "recurrent_dropout": "Keras has no cuDNN path for recurrent dropout",
     "bias": "Keras has no cuDNN path for a layer without a bias",
+    "reset_after": "Keras has no cuDNN path for a GRU that resets before its kernel",
 }
 NO_MASK = "keras.layers.Embedding(..., mask_zero=False)  # and no Masking; mask the loss instead"
 FLOAT32 = 'keras.mixed_precision.set_global_policy("float32")'

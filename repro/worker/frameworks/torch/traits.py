@@ -8,6 +8,7 @@ TRAITS = Traits(
         "mask=empty-row": "torch cannot pack an empty sequence",
         "mask=left": "torch cannot pack sequences that are padded on the left",
         "recurrent_dropout": "torch has no recurrent dropout",
+        "reset_after": "torch has no GRU that resets before its kernel",
         "go_backwards": "torch has no layer that reads only backwards",
         "relu with gates": "torch has no relu LSTM or GRU",
     },
