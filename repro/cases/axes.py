@@ -165,6 +165,7 @@ _TABLE = [
     Axis("cudnn", bool, {False: "nocudnn"}, "cuDNN", "given"),
     Axis("precision", Precision, "{}", "precision", "given"),
     Axis("autocast", bool, {True: "autocast", False: "cast"}, "autocast"),
+    Axis("batch_first", bool, {False: "timefirst"}, "layout"),
     Axis("mask", Mask, "mask.{}", "mask"),
     Axis("inference", bool, "inference", "inference"),
     Axis("feed", Feed, "{}", "feed"),

@@ -274,6 +274,7 @@ class Job:
     deterministic: bool = False
     feed: Feed | None = None  # None is the framework's usual way
     autocast: bool | None = None
+    batch_first: bool = True  # or else a recurrent layer is given time first
 
     @classmethod
     def from_builtins(cls, job: dict[str, Any]) -> Job:

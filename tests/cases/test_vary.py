@@ -33,6 +33,7 @@ VALUES = {
     "memory_growth": [True],
     "seed": [3],
     "bias": [False, True],
+    "batch_first": [False],
     "autocast": [True, False],
     "feed": ["arrays", "dataset"],
 }

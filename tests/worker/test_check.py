@@ -157,3 +157,10 @@ def test_reset_after():
     assert not described.cudnn
     assert trainer(described).layers[0].forward_layer.cell.reset_after is False
     assert not broken(described)
+
+
+@pytest.mark.parametrize("mask", ["none", "right"])
+def test_batch_first(mask):
+    described = own(LSTM | {"dropout": 0.3}, GRU | {"stateful": True}, batch_first=False, mask=mask)
+    assert not any(layer.batch_first for layer in trainer(described).names["layers"])
+    assert not broken(described)

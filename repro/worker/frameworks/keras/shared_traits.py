@@ -3,6 +3,7 @@
 LACKS = {
     "num_layers": "Keras cannot fuse several layers into one call",
     "projection": "Keras has no LSTM with projections",
+    "batch_first": "Keras 3 always takes the batch first",
     "autocast": "Keras has one kind of mixed precision, and no autocast setting",
     "arrays of changing length": "Keras takes arrays of one length only",
 }

@@ -99,21 +99,22 @@ class Builder(builder.Builder):
             dropout=(layer.dropout * (layer.num_layers > 1), 0),
             bidirectional=(layer.bidirectional, False),
             proj_size=(layer.projection, None),
-            batch_first=(True, False),
+            batch_first=(self.job.batch_first, False),
         )
 
     def _recur(
         self, layer: Layer, module: str, x: str, state: str, masked: bool
     ) -> tuple[str, str]:
         """The call, and the expression for its sequences once the call has given `y`."""
-        y = "y"
+        y, first = "y", ", batch_first=True" * self.job.batch_first
         if layer.dropout and layer.num_layers == 1:  # as in Keras: one mask for all time steps
             x += f" * nn.functional.dropout(torch.ones_like({x}[:, :1]), {layer.dropout}, {module}.training)"
+        if not first:
+            x = f"({x}).transpose(0, 1)" if " " in x else f"{x}.transpose(0, 1)"
         if masked:
-            first = ", batch_first=True"
             x = f"nn.utils.rnn.pack_padded_sequence({x}, lengths{first}, enforce_sorted=False)"
             y = f"nn.utils.rnn.pad_packed_sequence(y{first}, total_length=length)[0]"
-        return f"{module}({x}{state and ', ' + state})", y
+        return f"{module}({x}{state and ', ' + state})", y + ".transpose(0, 1)" * (not first)
 
     def connected(self, each: bool = False) -> Lines:
         """It takes a batch on the host, so that finding its lengths does not wait for the card."""
