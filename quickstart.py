@@ -3,6 +3,7 @@
 Further arguments go to pytest.
 """
 
+import os
 import subprocess
 import sys
 import venv
@@ -13,12 +14,14 @@ PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if sys.platform == "win32" else 
 
 
 def python(*arguments: str) -> int:
-    return subprocess.run([str(PYTHON), *arguments], cwd=ROOT).returncode
+    # Files are compiled when they are first used, and that must be kept.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return subprocess.run([str(PYTHON), *arguments], cwd=ROOT, env=env).returncode
 
 
 def install(extras: str) -> None:
     print(f"installing .[{extras}] in .venv", flush=True)
-    if python("-m", "pip", "install", "--quiet", "--editable", f".[{extras}]"):
+    if python("-m", "pip", "install", "--quiet", "--no-compile", "--editable", f".[{extras}]"):
         sys.exit("setting up failed: see the output above")
 
 
@@ -28,8 +31,8 @@ def main(arguments: list[str]) -> int:
     if not any(PYTHON.parent.glob("pip*")):
         venv.create(ROOT / ".venv", with_pip=True, symlinks=sys.platform != "win32")
     if arguments[:1] == ["test"]:
-        install("dev,notebooks-and-lightning,tensorflow,torch")
-        return python("-m", "pytest", "-n", "2", *arguments[1:])
+        install("dev,notebooks-and-lightning,tested")
+        return python("-m", "pytest", "-n", "3", *arguments[1:])
     install("dev")
     # With 1, one framework may still be there, and the run says what is wrong with the other.
     if python("-m", "repro", "setup") not in (0, 1):

@@ -1,5 +1,6 @@
 """The gate against an oracle, after any sequence of an operator's moves."""
 
+import dataclasses
 import itertools
 import shutil
 import tempfile
@@ -80,7 +81,8 @@ class Operator(RuleBasedStateMachine):
 
     def case(self, name, checked=True):
         if name == "model":
-            return replace(MODEL, job=replace(MODEL.job, seed=self.edits[name], check=checked))
+            job = dataclasses.replace(MODEL.job, seed=self.edits[name], check=checked)
+            return replace(MODEL, job=job)
         base = JOB if name == "job" else PROGRAM
         arguments = name, str(self.edits[name])
         return replace(base, job=replace(base.job, arguments=arguments, progress=self.progress))

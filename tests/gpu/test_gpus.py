@@ -252,7 +252,13 @@ def test_without_a_tier_only_a_missing_driver_means_the_cpu(project, gpus, error
     assert ("No GPU was tested" in out) == (tier == "cpu")
 
 
+def fit_for_cuda_builds(gpus):
+    for name, value in {"capability0": "86", "driver": "595.45", "cuda": "13020"}.items():
+        (gpus / name).write_text(value)
+
+
 def test_a_framework_that_cannot_see_the_gpu_falls_back(project, gpus, driver):
+    fit_for_cuda_builds(gpus)
     project.env["LD_LIBRARY_PATH"] = str(driver / "nvml")
     if Path("/proc/driver/nvidia").exists():
         pytest.skip("the real driver would refuse the fake GPU before the framework could")
@@ -265,6 +271,7 @@ def test_a_framework_that_cannot_see_the_gpu_falls_back(project, gpus, driver):
 
 
 def test_a_shape_that_does_not_fit_is_named(project, gpus):
+    fit_for_cuda_builds(gpus)
     project.matrix({"model": "embedding-5521", "framework": "torch"}, python("job", "pass"))
     out = run(project)
     assert "REPORTED SHAPE NOT RUN: embedding-5521-torch-b128-u512-t5521-s3-gpu" in out

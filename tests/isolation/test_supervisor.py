@@ -73,7 +73,7 @@ def test_the_tree_dies_with_its_attempt(rest):
 
 def test_the_tree_dies_with_its_supervisor():
     supervisor = (
-        "import os, sys, time; from repro.isolation.process import spawn;"
+        "import os, sys, time; from repro.isolation.spawning import spawn;"
         f"p = spawn([sys.executable, '-u', '-c', {SLEEPER + 'time.sleep(600)'!r}], os.environ,"
         "has_events=False); print(os.fdopen(p.output).readline(), flush=True); time.sleep(600)"
     )

@@ -1,3 +1,4 @@
+import dataclasses
 import re
 
 import pytest
@@ -16,7 +17,7 @@ SOAK = case(model="stacked", framework="torch", steps=81_000, tier="gpu")
 
 def test_exposure_adds_up_on_the_same_stack_and_the_same_work(project):
     results = project.folder / "results"
-    edited = replace(SOAK, job=replace(SOAK.job, seed=9))
+    edited = replace(SOAK, job=dataclasses.replace(SOAK.job, seed=9))
     for each, driver in [(SOAK, "550.54"), (SOAK, "560.28"), (edited, "550.54"), (SOAK, "550.54")]:
         write_run(results, [each], [attempt(SOAK.id, driver, steps=81_000)])
     out = project.repro("report", "results")

@@ -1,12 +1,15 @@
 import importlib.metadata
 import platform
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from repro.analysis.verdict import verdict
 from repro.cases.matrix import load_matrix
+from repro.search.selection import select
 from repro.store.finding import load_latest
 from repro.store.run import load_run
 from tests.support.jobs import case
@@ -103,3 +106,20 @@ def test_a_watched_run_and_its_triage_from_commit_5cad59f_open_whole(project):
     assert "deterministic = true" in (project.folder / "page.html").read_text()
     project.repro("export", f"--run={run}", "--budget=0.000001s")
     assert "deterministic = true" in (project.folder / "export/bug-report.md").read_text()
+
+
+def test_a_stored_case_is_todays_case_though_options_were_added_since(project):
+    shutil.copytree(VERSION_1, project.folder, dirs_exist_ok=True)
+    stored = load_latest(project.folder / "models")
+    assert "go_backwards" not in next(project.folder.glob("models/*/journal.jsonl")).read_text()
+    for today in load_matrix(str(project.folder / "models/matrix.toml"), ["cpu"]):
+        assert (today.job, today.work) == (stored.cases[today.id].job, stored.cases[today.id].work)
+    assert [attempt.outcome for attempt in stored.attempts] == ["passed", "wrong-result"]
+    assert "NO-GO" in project.repro("report", "models", "--gate", code=1)
+
+
+def test_a_capture_from_commit_e52e8b0_is_replayed(project):
+    run = shutil.copytree(next(VERSION_1.glob("captured/*")), project.folder / "results/run")
+    _, *arguments = select(None, run, None).captured.case().job.arguments
+    assert "nn.GRU(2, 3" in " ".join(arguments)
+    assert subprocess.check_output([sys.executable, *arguments]).endswith(b"finished\n")

@@ -143,7 +143,7 @@ def test_every_broken_property_is_listed(monkeypatch):
     assert {"output", "gradient", "network"} <= broken(own(LSTM)).keys()
 
 
-@pytest.mark.parametrize("more", [{}, {"initial_state": True}])
+@pytest.mark.parametrize("more", [{}, {"stateful": True}])
 def test_go_backwards(monkeypatch, more):
     described = own(LSTM | more | {"go_backwards": True}, framework="tensorflow", mask="right")
     assert not broken(described)
