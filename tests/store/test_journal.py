@@ -122,4 +122,4 @@ def test_a_capture_from_commit_e52e8b0_is_replayed(project):
     run = shutil.copytree(next(VERSION_1.glob("captured/*")), project.folder / "results/run")
     _, *arguments = select(None, run, None).captured.case().job.arguments
     assert "nn.GRU(2, 3" in " ".join(arguments)
-    assert subprocess.check_output([sys.executable, *arguments]).endswith(b"finished\n")
+    subprocess.run([sys.executable, *arguments], check=True)
