@@ -26,7 +26,7 @@ from repro.records.journal import Attempt
 from repro.stacks.environment import Environments, parse_framework, parse_pythons
 from repro.store.finding import find_runs, load_latest
 from repro.store.run import Run, load_run
-from repro.worker.check.subject import TOLERANCES
+from repro.worker.tolerance import BOUNDS
 
 Table = dict[str, Any]
 Completed = subprocess.CompletedProcess[str]
@@ -151,7 +151,7 @@ class Check:
         self.say("\nthe check's worst errors, for calibrating its tolerances:")
         for kind, error in dict(errors).items():
             *_, precision, tensor = kind.split()
-            self.say(f"  {kind}: {error:.1e} of {TOLERANCES[precision][tensor]:g}")
+            self.say(f"  {kind}: {error:.1e}; floor and ceiling {BOUNDS[tensor][precision]}")
 
     def _run(self, name: str, matrix: Table, *options: str, shrinkable: bool = True) -> Run:
         if self._small and shrinkable:

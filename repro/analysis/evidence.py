@@ -135,6 +135,7 @@ class Shown(msgspec.Struct):
     stack: Stack = Stack()
     passes: int = 0
     steps: int = 0
+    older_steps: int = 0
     seconds: float = 0.0
     why_no_steps: str | None = None
     faults: list[Fault] = []
@@ -153,6 +154,7 @@ def total(shown: Iterable[Shown], stacks: Collection[Stack]) -> Shown:
         if any(same_stack(each.stack, stack) for stack in stacks):
             result.passes += each.passes
             result.steps += each.steps
+            result.older_steps += each.older_steps
             result.seconds += each.seconds
             result.why_no_steps = each.why_no_steps or result.why_no_steps
             result.refusals += each.refusals
@@ -228,6 +230,7 @@ def _summed(runs: Sequence[Digest]) -> dict[str, dict[Stack, Shown]]:
         else:
             shown.passes += 1
             shown.steps += item.worth.steps
+            shown.older_steps += item.worth.older_steps
             shown.seconds += item.seconds if item.worth.steps else 0
             shown.why_no_steps = item.worth.reason
     return summed

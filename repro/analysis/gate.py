@@ -12,7 +12,7 @@ from repro.analysis import headlines
 from repro.analysis.evidence import Evidence, Fault, Shown, total
 from repro.analysis.question import Asked, Subject, pose
 from repro.analysis.rates import shown_bound, steps_needed
-from repro.analysis.worth import NO_STEPS, may_be_same_stack, stack_differences
+from repro.analysis.worth import NO_STEPS, OLDER, may_be_same_stack, stack_differences
 from repro.common.wording import counted, duration, listed
 from repro.records.journal import Stack
 
@@ -164,11 +164,9 @@ def _of_case(asked: Asked, twins: list[Asked], shown: Shown, bound: int | None) 
 
     def is_excused(fault: Fault, kinds: Sequence[str]) -> bool:
         """What the latest run's baseline or `expect` excuses, it excuses on earlier nights too."""
-        return any(
-            item.worth.kind in kinds and item.failure and known in item.failure.known_as
-            for item in excused
-            for known in fault.failure.known_as
-        )
+        failures = [item.failure for item in excused if item.worth.kind in kinds]
+        known = [each for failure in failures if failure for each in failure.known_as]
+        return any(each.is_among(known) for each in fault.failure.known_as)
 
     faults = [fault for fault in shown.faults if not is_excused(fault, ["refusal"])]
     plain = [f for f in faults if not (f.excuse == "expected" and expects)]
@@ -250,13 +248,15 @@ def _caveats(subjects: Sequence[Subject], evidence: Evidence) -> Iterator[str]:
         latest = [(asked.plan, item) for asked in subject.asked for item in asked.latest]
         if excused := {plan.id for plan, item in latest if item.failure and item.excuse}:
             yield f"{counted(len(excused), 'case')} on {subject.name} failed with an excuse."
-        for reason in {item.worth.reason for _, item in latest} - {None, NO_STEPS}:
+        for reason in {item.worth.reason for _, item in latest} - {None, NO_STEPS, OLDER}:
             ids = (plan.id for plan, item in latest if item.worth.reason == reason)
             yield f"Toward a bound, {reason}: {listed(ids, 3)}"
         if unfit := [plan.id for plan, item in latest if item.excuse == "too-big"]:
             yield f"Did not fit the free memory on {subject.name}: {listed(unfit, 3)}"
         for asked in subject.asked:
             stacks[asked.plan.work] += asked.stacks
+    if older := sum(total(evidence.shown(work), own).older_steps for work, own in stacks.items()):
+        yield f"Toward a bound, {OLDER}: {counted(older, 'step')}"
     lifted = defaultdict(list)  # the cases whose last failure no longer counts, by the reason
     for work, faults in evidence.faults().items():
         last = max(faults, key=lambda fault: fault.started)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from repro.analysis import headlines
+from repro.analysis.worth import worth
 from repro.cases.case import Case, Command
 from repro.common.wording import counted, listed
 from repro.records.journal import Attempt
@@ -80,6 +81,8 @@ def _doubt(passed: Attempt, case: Case) -> str | None:
         return unseen or ("passed, but the progress pattern counted no step" if silent else None)
     if not job.check:
         return "ANSWERS WERE NOT CHECKED (--no-check, or check = false)"
+    if passed.steps and not passed.confirmed_steps:
+        return worth(passed, case).reason
     was_polled = passed.gpu and passed.samples and passed.samples[-1].seconds > 2
     if was_polled and not any(sample.card_bytes for sample in passed.samples):
         return "NVML gave no memory for our processes, so a leak inside cuDNN would not show"

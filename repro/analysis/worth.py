@@ -20,6 +20,8 @@ _OF_THE_MACHINE = ("gpu", "driver", "os")
 # What an attempt says of the failure that a search is chasing.
 Bearing = Literal["shows", "clears", "other", "none"]
 NO_STEPS = "it counted no step; give it a `progress` pattern"
+OLDER = "steps that an older release stored count only against crashes"
+UNCONFIRMED = "steps whose dropout this release cannot repeat count only against crashes"
 
 
 def same_stack(one: Stack, other: Stack) -> bool:
@@ -80,6 +82,7 @@ class Worth(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
     kind: Literal["fault", "refusal", "steps", "nothing"]
     steps: int = 0  # that count toward a bound
     reason: str | None = None  # why a pass has none
+    older_steps: int = 0
 
 
 def worth(attempt: Attempt, case: Case) -> Worth:
@@ -92,6 +95,12 @@ def worth(attempt: Attempt, case: Case) -> Worth:
         return Worth("steps", 0, f"{attempt.not_loaded[0]} was not seen to load")
     if case.skips_check:
         return Worth("steps", 0, "steps whose answers were not checked do not count")
+    if case.training and attempt.confirmed_steps is None:
+        return Worth("steps", 0, OLDER, attempt.steps)
+    if case.training:
+        return Worth(
+            "steps", attempt.confirmed_steps or 0, None if attempt.confirmed_steps else UNCONFIRMED
+        )
     if attempt.watched and not attempt.calls:
         return Worth("steps", 0, "steps in which no recurrent call was seen do not count")
     return Worth("steps", attempt.steps, None if attempt.steps else NO_STEPS)

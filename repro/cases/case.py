@@ -107,6 +107,15 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
         found = only_look_secret(self.env)
         return digest(found)[:4] if found else self.settings
 
+    @property
+    def draws_seeds(self) -> bool:
+        """A model that was given no seed has another in each attempt."""
+        return bool(self.training and not self.training.seed and "seed" not in self.given)
+
+    def seeded(self, seed: int | None) -> "Case":
+        job = self.training
+        return replace(self, job=dataclasses.replace(job, seed=seed)) if job and seed else self
+
     def without_check(self) -> "Case":
         job = self.training
         return replace(self, job=dataclasses.replace(job, check=False)) if job else self

@@ -64,13 +64,13 @@ def estimate(
         elif model.gives_sequences(index):
             sequences += column * layer.units
     weights = 4 * parameter_count(model)
-    # A second set of weights with their gradients, and a layer's whole input and output.
-    check = 2 * weights + copies if checked else 0
+    moments = 0 if model.optimizer == "sgd" or inference else 2
+    # The states from which laps start, a second model, and a layer's whole input and output.
+    check = (4 * (2 + moments) + 4) * weights + copies if checked else 0
     if inference:
         reserve = reserve if traits.reserves_in_inference else 0
         return Estimate(weights, reserve, workspace, sequences, 0, check)
     activations = 2 * sequences + (copies if traits.copies_in_backward else 0)
-    moments = 0 if model.optimizer == "sgd" else 2
     return Estimate(weights, reserve, workspace, activations, (1 + moments) * weights, check)
 
 

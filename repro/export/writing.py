@@ -34,7 +34,7 @@ class Export:
         if failure and not any(a.signature.needs_check for a in known.attempts if a.failed):
             model = model.without_check()
         clean, attempt = Scrubber(known.attempts).clean, failure or next(iter(known.attempts), None)
-        stack = attempt.stack if attempt else Stack()
+        stack, model = (attempt.stack, model.seeded(attempt.seed)) if attempt else (Stack(), model)
         start = head(model, job_of(model).framework, stack, clean)
         long = replace(known, model=model, script=long_script(model, stack, clean))
         short = replace(long, script=short_script(start, training_lines(model, attempt)))

@@ -163,6 +163,7 @@ class WorkerProgress(Progress):
                 told.stopped = told.stopped or Stopped("wrong-result", str(event), told.phase)
             case protocol.Stopped():
                 told.stopped = told.stopped or event
-            case protocol.Finished(last_loss, errors):
+            case protocol.Finished(last_loss, errors, confirmed):
+                told.confirmed_steps = confirmed
                 told.finished, told.last_loss, told.errors = True, last_loss, errors
         self.beats += 1

@@ -21,7 +21,7 @@ from repro.outcomes.endings import is_crash, name_ending, name_timeout, never_st
 from repro.outcomes.vocabulary import Cause, Signature, fatal_causes
 from repro.records.journal import Attempt, Excuse, GpuReadings
 from repro.records.observed import CutOff, Exited, Lost, Observed, TimedOut
-from repro.worker.protocol import Call
+from repro.worker.protocol import PROPERTIES, Call
 
 _WAITS = {
     "startup": "no first step within",
@@ -57,6 +57,7 @@ def judge(
         ending=_ending(observed),
         phase=ruling.phase or told.phase,
         steps=told.steps,
+        confirmed_steps=told.confirmed_steps if case.training else None,
         seconds=observed.seconds,
         gpu=observed.gpu,
         proof=told.proof,
@@ -216,6 +217,11 @@ def _excuse(
         return None  # nothing was tested
     if attempt.has_second_fault:
         return None
-    if case.expect and attempt.shows(case.expect):
+    expect = case.expect
+    if (
+        expect
+        and attempt.shows(expect)
+        and {*attempt.properties} <= {*(expect.broken or PROPERTIES)}
+    ):
         return "expected"
     return "baseline" if attempt.is_among(baseline) else None

@@ -1,5 +1,6 @@
 """Outcomes and causes, and what makes two failures the same."""
 
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Literal, get_args
@@ -10,6 +11,7 @@ from repro.worker.frameworks import TRAITS
 from repro.worker.job import FRAMEWORKS as FRAMEWORKS
 from repro.worker.job import Framework as Framework
 from repro.worker.job import Tier as Tier
+from repro.worker.protocol import PROPERTIES
 from repro.worker.protocol import Phase as Phase
 
 Outcome = Literal[
@@ -62,18 +64,34 @@ class Signature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cause: Cause | None = None
     ending: str | None = None
     phase: Phase | None = None
+    broken: tuple[str, ...] = ()  # the properties that did not hold
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.broken) - PROPERTIES.keys():
+            raise ValueError(f"broken: no property is called {min(unknown)!r}")
+
+    @property
+    def _words(self) -> tuple[str | None, ...]:
+        return self.outcome, self.cause, self.ending, self.phase
 
     @property
     def needs_check(self) -> bool:
         """A search for any other failure saves the check's time."""
-        return self.phase == "check"
+        return self.phase == "check" or "laps" in self.broken
 
     def matches(self, failure: "Signature") -> bool:
-        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(failure), strict=True)
-        return all(want is None or want.lower() == (got or "").lower() for want, got in pairs)
+        """A smaller case, or another seed, may break only some of the properties."""
+        pairs = zip(self._words, failure._words, strict=True)
+        alike = all(want is None or want.lower() == (got or "").lower() for want, got in pairs)
+        return alike and not (self.broken and set(self.broken).isdisjoint(failure.broken))
+
+    def is_among(self, known: Iterable["Signature"]) -> bool:
+        """Whether there is nothing new in it."""
+        alike = [each for each in known if each._words == self._words]
+        return bool(alike) and set(self.broken) <= {name for each in alike for name in each.broken}
 
     def __str__(self) -> str:
-        return ", ".join(part for part in msgspec.structs.astuple(self) if part)
+        return ", ".join(filter(None, [*self._words, *self.broken]))
 
 
 class CauseFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

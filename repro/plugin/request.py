@@ -115,6 +115,8 @@ def _read_settings(config: pytest.Config, matrix: str) -> RunnerSettings:
     pythons = parse_pythons(option.python, local=local)
     if option.isolation == "fork" and DEFAULT_ISOLATION != "fork" and local:
         raise InputError("--isolation fork needs Linux")
+    if not 0 <= (option.seed or 0) < 2**31:
+        raise InputError(f"--seed must be from 0 to {2**31 - 1}")
     rerun = ["repro", "run"] if option.repro_run else ["pytest"]
     if option.tests:
         rerun.append(f"--tests={option.tests}")
@@ -138,6 +140,7 @@ def _read_settings(config: pytest.Config, matrix: str) -> RunnerSettings:
         required=[*map(parse_framework, option.framework), *pythons],
         isolation=option.isolation or DEFAULT_ISOLATION,
         core_dumps=option.core_dumps,
+        seed=option.seed,
         kernel_log=option.kernel_log,
         require_reported=option.require_reported,
         baseline=known_failures([load_latest(Path(option.baseline))]) if option.baseline else {},

@@ -141,6 +141,8 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     ending: str | None = None
     phase: Phase | None = None
     steps: int = 0
+    confirmed_steps: int | None = None  # of a model, by a repeat; None up to commit e52e8b0
+    seed: int | None = None  # of a model's weights and data
     reason: str | None = None
     excuse: Excuse | None = None
     cut_short: bool = False  # it passed as far as the time budget let it go
@@ -202,7 +204,7 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def signature(self) -> Signature:
-        return Signature(self.outcome, self.cause, self.ending, self.phase)
+        return Signature(self.outcome, self.cause, self.ending, self.phase, self.properties)
 
     @property
     def not_loaded(self) -> list[str]:
@@ -220,7 +222,7 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return any(map(wanted.matches, self.signatures))
 
     def is_among(self, known: Collection[Signature]) -> bool:
-        return any(signature in known for signature in self.signatures)
+        return any(signature.is_among(known) for signature in self.signatures)
 
 
 def case_key(case: str, host: str | None) -> str:

@@ -12,6 +12,7 @@ class Told:
     """What a process has said of its work."""
 
     steps: int = 0
+    confirmed_steps: int = 0
     phase: Phase = "startup"
     proof: Proof | None = None
     first_loss: float | None = None

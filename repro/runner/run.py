@@ -112,9 +112,8 @@ class Runner:
 
         started = replace(started, log=f"logs/{started.id}.log")
         self._recorder.append(Started(started))
-        running = RunningAttempt(
-            started.id, case, placement.gpus, self._recorder, self._settings.kernel_log
-        )
+        seeded, log = case.seeded(started.seed), self._settings.kernel_log
+        running = RunningAttempt(started.id, seeded, placement.gpus, self._recorder, log)
         captures = captures_of(Path(self.request.folder), started)
         launch = partial(self._launcher.launch, spawned=placement.spawned, captures=captures)
         observed = running.observe(launch, allowed, self.echo)
@@ -161,7 +160,12 @@ class Runner:
 
     def _start_record(self, case: Case, placement: Placement) -> Attempt:
         name = re.sub(r"[^A-Za-z0-9.]+", "-", case.id)[:120].strip("-.")
-        rerun = self._settings.rerun
+        rerun, seed = self._settings.rerun, case.training.seed if case.training else None
+        which = ["-m", case.tier, f"--case={case.id}"]
+        if case.draws_seeds:
+            seed = self._settings.seed
+            seed = secrets.randbelow(2**31) if seed is None else seed
+            which.append(f"--seed={seed}")
         return begun(
             id=f"{name}-{secrets.token_hex(4)}",
             case=case.id,
@@ -169,7 +173,8 @@ class Runner:
             started=time.time(),
             stack=self._host.stacks.stack(case, placement.gpu),
             cards=[gpu.name or "" for gpu in machine().gpus] if placement.gpu else [],
-            rerun=command_line([*rerun, "-m", case.tier, f"--case={case.id}"]) if rerun else None,
+            seed=seed,
+            rerun=command_line([*rerun, *which]) if rerun else None,
         )
 
     def _note(self, message: str) -> None:

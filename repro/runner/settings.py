@@ -23,6 +23,7 @@ class RunnerSettings(msgspec.Struct, frozen=True, kw_only=True):
     required: list[Framework] = []  # asked for by name, so their absence is no skip
     isolation: Isolation = DEFAULT_ISOLATION
     core_dumps: bool = False
+    seed: int | None = None  # for the models that have none
     capture: bool = False  # keep the tensors of the call in flight, in a watched program
     witness: str | None = None  # these two are as in a worker's Order
     chased: list[str] | None = None

@@ -142,7 +142,10 @@ class Selected:
                 f"--with {min(both)}: the case replaces that itself; name another case"
             )
         pins |= {name: had[name] for name in had.keys() - own.keys() - pins.keys()}
-        return RunnerSettings(pythons=pythons | chosen, pins=as_pins(pins), required=list(chosen))
+        seed = (self.failure.seed or 0) if self.failure else None  # older releases always had 0
+        return RunnerSettings(
+            pythons=pythons | chosen, pins=as_pins(pins), required=list(chosen), seed=seed
+        )
 
     def exposure(self) -> Exposure:
         """With the earlier runs of this case on this stack, and its triage's unchanged attempts."""

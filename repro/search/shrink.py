@@ -186,6 +186,8 @@ def shrink_case(selected: Selected, search: Search) -> Shrunk:
             return result
         # With its precision, so that it is the same case on either tier.
         smallest = vary(resized(case, shrinker.smallest), name="smallest", precision=job.precision)
+        if smallest.draws_seeds and state.chased and state.chased.broken:  # the values may matter
+            smallest = vary(smallest, seed=search.settings.seed or 0)
         (matrix := search.folder / "smallest.toml").write_text(
             matrix_text([smallest]), encoding="utf-8"
         )

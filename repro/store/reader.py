@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -29,6 +30,7 @@ from repro.records.journal import (
     Started,
 )
 from repro.records.observed import CutOff, Exited, Lost, Observed, TimedOut, Told
+from repro.worker.protocol import Broken
 
 JOURNAL, LOCK, LOGS = "journal.jsonl", "lock", "logs"
 _LONGEST_HEADER = 2**20
@@ -142,6 +144,26 @@ def unsupervised(folder: Path, started: Attempt, case: Case, end: CutOff | Lost)
     return judge(started, case, observed)
 
 
+# Up to commit e52e8b0, only the reason said which property had broken.
+_OLD_WORDS = {
+    "shapes": "documented shapes|has the shape",
+    "padding": "^padding",
+    "carried-state": "^a stateful layer",
+    "repeats": "^two predictions|differs between runs",
+    "range": "^an output leaves",
+    "dropout-effect": "^dropout has no effect",
+    "dropout-share": "^dropout does not have",
+    "dropout-in-inference": "^dropout acts",
+    "network": "^the network differs",
+    "gradient": "reference in .*gradient",
+    "output": "reference in",
+    "loss-possible": "loss is",
+    "weights-move": "^training changed no",
+    "weights-finite": "^training left",
+    "input-matters": "^two different batches",
+}
+
+
 def upgraded(records: Iterable[Record]) -> Iterator[Record]:
     for record in _without_secrets(records):
         yield Ended(_completed(record.attempt)) if isinstance(record, Ended) else record
@@ -151,6 +173,10 @@ def _completed(attempt: Attempt) -> Attempt:
     """Commit b198f9c gave a pass a reason only if it was cut short, and stored no advice."""
     if attempt.outcome == "passed" and attempt.reason:
         return replace(attempt, cut_short=True)
+    if attempt.reason and attempt.confirmed_steps is None and not attempt.broken:
+        found = (name for name, words in _OLD_WORDS.items() if re.search(words, attempt.reason))
+        if attempt.outcome == "wrong-result" and (name := next(found, None)):
+            attempt = replace(attempt, broken=[Broken(name, attempt.reason)])
     if attempt.failed and not attempt.advice and attempt.cause not in ("unknown", "none"):
         return replace(attempt, advice=steps(usual_signature(attempt.cause), Clues()))
     return attempt

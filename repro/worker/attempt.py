@@ -10,9 +10,11 @@ from typing import Any
 from .channel import Channel
 from .check.layers import check_layers
 from .check.network import NetworkCheck
+from .check.step import check_step
 from .job import Job
 from .protocol import Finished, Order, Stop, Stopped
 from .training.data import epoch_steps
+from .training.laps import Laps
 from .training.reporter import OutOfTime, Reporter
 from .training.trainer import Life, Trainer, trainer_of
 
@@ -52,22 +54,30 @@ def attempt(job: Job, reporter: Reporter) -> None:
     kind = trainer_of(job.framework)
     kind.configure(job)
     trainer = kind(job, reporter)
-    last_loss = train(trainer)
+    repeats = job.inference or trainer.repeats_dropout or not job.model.dropout
+    laps = Laps(trainer) if job.check and repeats else None
+    last_loss = train(trainer, laps)
     if job.check:
         reporter.enter("check")
+        if laps:
+            laps.finish()
         check_layers(trainer)
-        NetworkCheck(trainer).run()
-    reporter.send(Finished(last_loss, reporter.errors))
+        if "shapes" not in reporter.broken:  # all that follows would only raise errors
+            NetworkCheck(trainer).run()
+            check_step(trainer)
+    reporter.send(Finished(last_loss, reporter.errors, laps.confirmed if laps else 0))
 
 
-def train(trainer: Trainer) -> float:
+def train(trainer: Trainer, laps: Laps | None = None) -> float:
     job, reporter, life = trainer.job, trainer.reporter, Life(trainer)
     reporter.device_bytes = trainer.device_bytes
     reporter.enter("training")
     epoch = epoch_steps(job)
     with contextlib.suppress(OutOfTime):
         for first in range(0, job.steps, epoch):
-            trainer.run_epoch(range(first, min(first + epoch, job.steps)))
+            (laps or trainer).run_epoch(range(first, min(first + epoch, job.steps)))
+            if "laps" in reporter.broken:
+                break
             reporter.require_possible(trainer.mean_loss())
     # Launches are asynchronous: a fault may only surface once the device is waited for.
     loss = trainer.mean_loss()

@@ -237,6 +237,10 @@ class Model:
         return max([0.0, *(rate for layer in self.layers for rate in layer.rates.values())])
 
     @property
+    def has_relu(self) -> bool:
+        return any(layer.activation == "relu" for layer in self.layers)
+
+    @property
     def has_logits(self) -> bool:
         return self.layers[-1].activation == "linear"
 

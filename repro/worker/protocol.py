@@ -47,6 +47,11 @@ PROPERTIES = {
     "padding": "padding changes the answer",
     "carried-state": "a stateful layer over two batches differs from one long batch",
     "network": "the network differs from the float64 reference",
+    "dropout-gradient": "a gradient is wrong with dropout on",
+    "loss": "the loss differs from the float64 reference",
+    "step-gradient": "a training step's gradient differs from the float64 reference",
+    "update": "the optimizer's update differs from the float64 reference",
+    "laps": "the same steps from the same state gave different results",
 }
 
 
@@ -199,6 +204,7 @@ class Stopped(Event):
 class Finished(Event):
     last_loss: float
     errors: dict[str, float]
+    confirmed: int = 0  # of its steps, by a repeat
 
 
 @dataclass(frozen=True)

@@ -123,3 +123,12 @@ def test_a_capture_from_commit_e52e8b0_is_replayed(project):
     _, *arguments = select(None, run, None).captured.case().job.arguments
     assert "nn.GRU(2, 3" in " ".join(arguments)
     subprocess.run([sys.executable, *arguments], check=True)
+
+
+def test_older_steps_count_only_against_crashes(project):
+    shutil.copytree(VERSION_1, project.folder, dirs_exist_ok=True)
+    gate = project.json("report", "models", "--gate", "--bound=10", code=1)["gate"]
+    lacking = gate["objections"][-1]
+    assert (lacking["ground"], lacking["missing_steps"]) == ("too few steps", 29)
+    assert "count only against crashes: 60 steps" in " ".join(gate["caveats"])
+    assert [each["property"] for each in project.attempts("models")[1]["broken"]] == ["padding"]

@@ -14,6 +14,7 @@ def attempt(case="job", driver="550.54", **fields):
     name = f"attempt-{next(_numbers)}"
     stack = Stack(host="gpu-box", gpu="GTX 1050", driver=driver)
     defaults = {"outcome": "passed", "ending": "exit 0", "phase": "exit", "stack": stack}
+    defaults["confirmed_steps"] = fields.get("steps", 0)
     return Attempt(id=name, case=case, log=f"logs/{name}.log", **defaults | fields)
 
 

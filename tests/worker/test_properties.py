@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from repro.worker.protocol import PROPERTIES, Stop
+from tests.support.healthy import alarms, drawn
 from tests.support.worker import DENSE, DROPOUT, GRU, attempted, broken, own
 
 pytestmark = pytest.mark.slow
@@ -63,7 +64,49 @@ def forgets_a_carried_state(forward, self, x, state=None):
     return forward(self, x, state if state is not None and state.requires_grad else None)
 
 
+def in_backward(change, only):
+    """The GRU's output is right, and the gradient that enters it is not."""
+
+    def planted(forward, self, *given):
+        results = forward(self, *given)
+        for each in results if only(self, *given) and results[0].requires_grad else ():
+            each.register_hook(lambda gradient: None if gradient is None else change(gradient))
+        return results
+
+    return changed("GRU", planted)
+
+
+def climbs(patch, torch):
+    step = torch.optim.Adam.step
+    patch(
+        torch.optim.Adam,
+        "step",
+        lambda self: (self.param_groups[0].update(maximize=True), step(self)),
+    )
+
+
+def forgets_a_bias(patch, torch):
+    start = torch.nn.GRU.__init__
+
+    def started(self, *given, **named):
+        start(self, *given, **named)
+        self.bias_hh_l0.register_hook(lambda gradient: 0 * gradient)
+
+    patch(torch.nn.GRU, "__init__", started)
+
+
+def loss_is_a_sum(patch, torch):
+    mse = torch.nn.functional.mse_loss
+    patch(torch.nn.functional, "mse_loss", lambda *given: mse(*given, reduction="sum"))
+
+
+def wrong_once(patch, torch):
+    calls = iter([1, 3])
+    changed("GRU", lambda f, self, x: f(self, x * next(calls, 1)))(patch, torch)
+
+
 STATEFUL = GRU | {"stateful": True}
+FUSED = GRU | {"dropout": 0.1, "num_layers": 2}
 # The property, words of where it broke, the fault, and the model.
 FAULTS = [
     ("padding", "layer 2", ignores_lengths_of_a_wide_input, own(GRU, GRU, DENSE, mask="right")),
@@ -130,6 +173,29 @@ FAULTS = [
         changed("GRU", lambda f, self, x: f(self, 2 * x - x.detach())),
         own(GRU),
     ),
+    ("laps", "step 2 and step 4", wrong_once, own(GRU, DENSE)),
+    ("loss", "the loss of a batch", loss_is_a_sum, own(GRU, DENSE)),
+    ("loss", "the loss of a batch", loss_is_a_sum, own(GRU, DENSE, inference=True)),
+    ("step-gradient", "weight 3 of a gru layer", forgets_a_bias, own(GRU, DENSE)),
+    ("update", "after update 1 of adam", climbs, own(GRU, DENSE)),
+    (
+        "dropout-share",
+        "drops 100%, not 10%",
+        dropout_is(lambda f, x, p, on: f(x, 1.0, on)),
+        own(GRU | {"dropout": 0.1}),
+    ),
+    (
+        "dropout-gradient",
+        "not finite",
+        in_backward(lambda g: g * np.nan, lambda self, x: self.dropout and x.requires_grad),
+        own(FUSED),
+    ),
+    (
+        "dropout-gradient",
+        "not its slope",
+        in_backward(lambda g: g * 0.7, lambda self, x: self.dropout),
+        own(FUSED),
+    ),
     ("weights-move", "any layer", optimizer_does(lambda w: None), own(GRU, DENSE, check=False)),
     (
         "weights-move",
@@ -171,25 +237,6 @@ def test_every_property_has_its_fault():
     assert {each[0] for each in FAULTS} == set(PROPERTIES)
 
 
-def test_200_seeded_healthy_networks_down_to_one_unit_raise_no_alarm():
-    random = np.random.RandomState(0)
-
-    def pick(*values):
-        return values[random.randint(len(values))]
-
-    def block():
-        layer = {"type": pick("lstm", "gru", "rnn"), "units": pick(1, 2, 4, 9)}
-        layer |= {"bidirectional": pick(True, False), "bias": pick(True, False)}
-        layer |= {"dropout": pick(0, 0, 0.01, 0.05, 0.9), "num_layers": pick(1, 1, 2)}
-        layer |= {pick("stateful", "initial_state"): pick(True, False)}
-        return [layer, *pick([], [], [DENSE], [DROPOUT | {"rate": pick(0.01, 0.5, 0.95)}])]
-
-    for seed in range(200):
-        layers = [layer for _ in range(pick(1, 2, 3)) for layer in block()]
-        last = {"type": "dense", "units": pick(2, 3), "activation": pick("linear", "softmax")}
-        sizes = {"features": pick(1, 5), "seq_length": pick(1, 2, 7), "batch_size": pick(1, 5)}
-        sizes["loss_at_every_step"] = pick(True, False)
-        axes = {"mask": pick("none", "right"), "inference": pick(False, False, True), "seed": seed}
-        reporter = attempted(own(*layers, last, sizes=sizes, **axes))
-        assert not reporter.broken, (layers, sizes, axes)
-        assert reporter.errors["network float32 output"] < 1e-5
+def test_seeded_healthy_models_raise_no_alarm(framework):
+    seeds = range({"torch": 120, "tensorflow": 4}[framework])
+    assert not list(alarms(drawn(framework, "cpu", seed) for seed in seeds))

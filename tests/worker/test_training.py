@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -130,3 +131,31 @@ def test_what_a_framework_prints_is_never_an_event(project):
     (attempt,) = project.attempts()
     assert (attempt["steps"], attempt["phase"]) == (5, "exit")
     assert '{"phase":"init"}' in Path(attempt["log"]).read_text()
+
+
+def test_seeds_vary_and_the_rerun_repeats_one(project):
+    project.matrix(TINY, TINY | {"name": "fixed", "seed": 0})
+    project.run("--repeat=2")
+    first, second, *fixed = project.attempts()
+    assert first["seed"] != second["seed"]
+    assert first["first_loss"] != second["first_loss"]
+    assert {(each["seed"], each["first_loss"]) for each in fixed} == {(0, fixed[0]["first_loss"])}
+    project.repro(*shlex.split(first["rerun"])[1:])
+    assert project.attempts()[0]["first_loss"] == first["first_loss"]
+
+
+def test_a_baseline_excuses_only_the_properties_that_it_broke(project):
+    project.matrix(TINY | {"seed": 0, "env": {"PYTHONPATH": planted()["PYTHONPATH"]}})
+    project.env["PLANTED"] = "one-percent"
+    project.run("--results=old", code=1)
+    assert "1 xfailed" in project.run("--baseline=old")
+    project.env["PLANTED"] = "one-percent-and-climbs"
+    assert "the optimizer's update differs" in project.run("--baseline=old", code=1)
+    assert project.json("compare", "old", "results", code=1)["cases"][0]["change"] == "other cause"
+
+
+def test_steps_that_a_budget_cuts_short_are_confirmed_too(project):
+    project.matrix(TINY | {"steps": 10**7})
+    project.run("--budget=5s")
+    (attempt,) = project.attempts()
+    assert 0 < attempt["steps"] == attempt["confirmed_steps"] < 10**7

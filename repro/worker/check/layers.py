@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
 
 from ..frameworks import builder_of
 from ..job import Array, Layer, Precision
+from ..tolerance import BOUNDS, Rounding
 from ..training.data import random_mask
 from ..training.trainer import Trainer
-from .problems import deals, distinct_rows, seeded_weights
-from .reference import recurrent
-from .subject import TOLERANCES, Part, Subject
+from .dropout import check_gradients, check_share
+from .problems import USUAL_SIZE, deals, distinct_rows, seeded_weights, some_lengths
+from .reference import Answer, recurrent
+from .subject import Part, Subject, calibrated
 
 # Below either, a sound dropout may change nothing that shows.
 _LEAST_RATE, _FEWEST_UNITS = 0.05, 4
@@ -47,7 +50,8 @@ class _LayerCheck:
 
     def run(self) -> None:
         job, layer = self._job, self._layer
-        data, parts = self._problem(job.model.seq_length)
+        problems = [self._problem(each) for each in some_lengths(job, self._random)]
+        data, parts = problems[-1]
         if not self._has_documented_shapes(data["x"], parts):
             return
         # TF32's wide tolerance could hide a fault, so it is checked with TF32 off as well.
@@ -57,7 +61,7 @@ class _LayerCheck:
         for precision in precisions:
             self._trainer.allow_tf32(precision == "tf32")
             subject = self._subject(data, precision)
-            for repeat in range(job.check_repeats):
+            for (data, parts), repeat in itertools.product(problems, range(job.check_repeats)):
                 subject.start(self._builder.own_weights(layer, self._weights))
                 subject.run(data, self._deals[repeat % 2])
                 for number, part in enumerate(parts):
@@ -80,41 +84,49 @@ class _LayerCheck:
             data["mask"] = mask = random_mask(job, self._random, rows, length)
         has_state = layer.initial_state or layer.stateful
         initial = [normal(groups, width) * has_state / 2 for width in layer.state_widths]
-        answer = recurrent(layer, self._weights, data["x"], mask, initial)
-        parts = [Part(f"the output of {self._name}", answer.output, _SEQUENCES, kept=answer.mask)]
-        parts += self._state_parts("final {} state", answer.states, "output")
         if has_state:
             data.update({f"state_{n}": each for n, each in enumerate(own_states(initial))})
-        if job.inference:
-            return data, parts
-        d_output = normal(length, layer.width) * answer.mask[..., None]
+        kept = mask[:, ::-1] if layer.go_backwards else mask
+        d_output = normal(length, layer.width) * kept[..., None]
         d_states = [normal(groups, width) for width in layer.state_widths]
-        data.update({f"gradient_{n}": d for n, d in enumerate([d_output, *own_states(d_states)])})
+        if not job.inference:
+            data.update(
+                {f"gradient_{n}": d for n, d in enumerate([d_output, *own_states(d_states)])}
+            )
+        name = self._name + f" at length {length:,}" * bool(job.model.lengths)
+
+        def work_out(rounded: Rounding) -> list[Part]:
+            answer = recurrent(layer, self._weights, data["x"], mask, initial, rounded)
+            outputs = [Part("the output", answer.output, _SEQUENCES, kept=kept)]
+            outputs += self._state_parts("the final {} state", answer.states)
+            parts = [part._replace(least_scale=USUAL_SIZE) for part in outputs]
+            if not job.inference:
+                parts += self._gradient_parts(answer, d_output, d_states, has_state)
+            return [part._replace(name=f"{part.name} of {name}") for part in parts]
+
+        return data, calibrated(work_out)
+
+    def _gradient_parts(
+        self, answer: Answer, d_output: Array, d_states: list[Array], has_state: bool
+    ) -> list[Part]:
         # The weights' gradients sum over the batch, so a row counts as often as it is dealt.
         counts = np.bincount(self._deals[0])[:, None, None]
-        dx, d_initial, d_weights = answer.backward(
-            d_output * counts, [d * counts for d in d_states]
-        )
-        parts.append(
-            Part(f"the input gradient of {self._name}", dx / counts, _SEQUENCES, "gradient")
-        )
+        dx, d_initial, d_all = answer.backward(d_output * counts, [d * counts for d in d_states])
+        parts = [Part("the input gradient", dx / counts, _SEQUENCES)]
         if has_state:
             by_row = [each / counts for each in d_initial]
-            parts += self._state_parts("gradient of the initial {} state", by_row, "gradient")
-        for number, each in enumerate(self._builder.own_weights(layer, d_weights, gradient=True)):
-            parts.append(
-                Part(f"the gradient of weight {number} of {self._name}", each, (), "gradient")
-            )
-        # Rounding can put a value on the other side of relu's kink, which changes gradients.
-        return data, [p for p in parts if p.kind == "output" or layer.activation != "relu"]
+            parts += self._state_parts("the gradient of the initial {} state", by_row)
+        for number, each in enumerate(self._builder.own_weights(self._layer, d_all, gradient=True)):
+            parts.append(Part(f"the gradient of weight {number}", each))
+        # The cotangents are of order one, so a gradient is much smaller only by chance.
+        kinks, least = self._layer.activation == "relu", USUAL_SIZE / max(1, self._width) ** 0.5
+        return [p._replace(kind="gradient", least_scale=least, has_kinks=kinks) for p in parts]
 
-    def _state_parts(self, noun: str, states: list[Array], kind: str) -> list[Part]:
+    def _state_parts(self, noun: str, states: list[Array]) -> list[Part]:
         nouns, parts = [noun.format(each) for each in ("hidden", "cell")[: len(states)]], []
         for number, state in enumerate(self._builder.own_states(states)):
             axes = ("row", *["layer and direction"] * (state.ndim == 3), "unit")
-            parts.append(
-                Part(f"the {nouns[number % len(nouns)]} of {self._name}", state, axes, kind)
-            )
+            parts.append(Part(nouns[number % len(nouns)], state, axes))
         return parts
 
     def _subject(self, data: dict[str, Array], precision: Precision, **rates: float) -> Subject:
@@ -158,7 +170,7 @@ class _LayerCheck:
             return
         fewest = _FEWEST_UNITS * (4 if layer.activation == "relu" else 1)
         if rate >= _LEAST_RATE and layer.units >= fewest and job.model.seq_length > 1:
-            least = TOLERANCES["float32"]["output"] * np.abs(plain).max()
+            least = BOUNDS["output"]["float32"][0] * np.abs(plain).max()
             differs = f'abs(numpy(results[0])[:16] - file["plain"]).max() > {least:.3g}'
             subject.require(
                 "dropout-effect",
@@ -166,12 +178,15 @@ class _LayerCheck:
                 differs,
                 plain=plain,
             )
-        if layer.num_layers > 1:  # only this dropout is cuDNN's, and can be repeated
+        check_gradients(self._trainer, subject, layer, data, name)
+        if self._trainer.repeats_dropout:
             first = [
-                part._replace(right=subject.result(n), axes=(), kept=None)
+                part._replace(right=subject.result(n).copy(), axes=(), kept=None, rounded=None)
                 for n, part in enumerate(parts)
             ]
             for _ in range(1, job.check_repeats):
                 subject.run(data, deal)
                 for number, part in enumerate(first):
-                    subject.compare("repeats", number, part, "repeated ")
+                    if not part.has_kinks:
+                        subject.compare("repeats", number, part, "repeated ")
+        check_share(self._trainer, layer, option, name)

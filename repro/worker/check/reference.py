@@ -8,6 +8,7 @@ from typing import Any, Callable, List, NamedTuple, Tuple
 import numpy as np
 
 from ..job import Array, Layer, Weights
+from ..tolerance import Rounding
 
 # From the gradients of the output and the final states, to those of the input, the initial states
 # and the weights.
@@ -22,7 +23,7 @@ class Answer(NamedTuple):
 
 
 def recurrent(
-    layer: Layer, weights: Weights, x: Array, mask: Array, initial: list[Array]
+    layer: Layer, weights: Weights, x: Array, mask: Array, initial: list[Array], rounded: Rounding
 ) -> Answer:
     ways, x, order = layer.directions, x.astype("float64"), -1 if layer.go_backwards else 1
     x, mask = x[:, ::order], mask[:, ::order]
@@ -30,9 +31,9 @@ def recurrent(
     for first in range(0, len(weights), ways):
         outputs = []
         for index, by in zip(range(first, first + ways), (1, -1)):
-            group = [weight.astype("float64") for weight in weights[index]]
-            states = [state[:, index].astype("float64") for state in initial]
-            output, final, back = _one_way(layer, group, x[:, ::by], mask[:, ::by], states)
+            group = [rounded(weight.astype("float64")) for weight in weights[index]]
+            states = [rounded(state[:, index].astype("float64")) for state in initial]
+            output, final, back = _one_way(layer, group, x[:, ::by], mask[:, ::by], states, rounded)
             outputs.append(output[:, ::by])
             passes.append((final, back))
         x = np.concatenate(outputs, axis=2)
@@ -55,23 +56,29 @@ def _by_state(by_layer: Any) -> list[Array]:
 
 
 def _one_way(
-    layer: Layer, weights: list[Array], x: Array, mask: Array, states: list[Array]
+    layer: Layer,
+    weights: list[Array],
+    x: Array,
+    mask: Array,
+    states: list[Array],
+    rounded: Rounding,
 ) -> tuple[Array, list[Array], Backward]:
     """At a step of padding, a row keeps its states."""
     (rows, length, width), kernel = x.shape, weights[0]
     biases = np.atleast_2d(weights[2]) if layer.bias else np.zeros((1, 1))
     projection = weights[-1:] if layer.projection else []
     cell = (_CELLS[layer.type] if layer.reset_after else _GruThatResetsFirst)(
-        layer, weights[1], biases[1:].sum(0)
+        layer, weights[1], biases[1:].sum(0), rounded
     )
-    inputs = x.swapaxes(0, 1).reshape(-1, width)
-    from_input = (inputs @ kernel + biases[0]).reshape(length, rows, -1)
+    inputs = rounded(x).swapaxes(0, 1).reshape(-1, width)
+    from_input = rounded(inputs @ kernel + biases[0], 3).reshape(length, rows, -1)
     hidden, kept = np.empty((length + 1, rows, len(weights[1]))), mask.T[:, :, None]
     hidden[0], steps = states[0], []
     for t in range(length):
         new, back = cell.step(from_input[t], states)
         steps.append((back, new[0] if projection else None))
         new[0] = new[0] @ projection[0] if projection else new[0]
+        new = [rounded(each, 3) for each in new]
         states = new if kept[t].all() else [np.where(kept[t], *pair) for pair in zip(new, states)]
         hidden[t + 1] = states[0]
 
@@ -82,13 +89,15 @@ def _one_way(
             if unprojected is not None:
                 d_projection[0] += unprojected.T @ d_new[0]
                 d_new[0] = d_new[0] @ projection[0].T
-            d_input[t], d_old = back(d_new)
+            d_input[t], d_old = back([rounded(each, 3) for each in d_new])
             d_states = [np.where(kept[t], *pair) for pair in zip(d_old, d_states)]
         d_recurrent, d_hidden = cell.gradients(hidden[:-1], d_input)
-        flat = d_input.reshape(length * rows, -1)
+        flat = rounded(d_input, 3).reshape(length * rows, -1)
         d_bias = np.stack([flat.sum(0), d_hidden.sum((0, 1))]) if biases[1:].size else flat.sum(0)
         dx = (flat @ kernel.T).reshape(length, rows, width).swapaxes(0, 1)
-        return dx, d_states, [inputs.T @ flat, d_recurrent, *[d_bias] * layer.bias, *d_projection]
+        # Without cuDNN, a weight's gradient is rounded as each time step is added to it.
+        d_weights = [inputs.T @ flat, d_recurrent, *[d_bias] * layer.bias, *d_projection]
+        return rounded(dx), d_states, [rounded(each, 1 + length // 2) for each in d_weights]
 
     return (hidden[1:] * kept).swapaxes(0, 1), states, backward
 
@@ -111,14 +120,16 @@ def sigmoid(x: Array) -> Any:
 
 
 class _Rnn:
-    def __init__(self, layer: Layer, kernel: Array, bias: Array) -> None:
-        self.layer, self.kernel, self.bias = layer, kernel, bias
+    def __init__(self, layer: Layer, kernel: Array, bias: Array, rounded: Rounding) -> None:
+        self.layer, self.kernel, self.bias, self.rounded = layer, kernel, bias, rounded
         self.times, self.times_back = _multiplier(kernel), _multiplier(kernel.T)
 
     def activated(self, x: Array) -> tuple[Array, Array]:
         """With its slope."""
-        value = np.maximum(x, 0) if self.layer.activation == "relu" else np.tanh(x)
-        return value, x > 0 if self.layer.activation == "relu" else 1 - value * value
+        if self.layer.activation == "relu":
+            return np.maximum(x, 0), self.rounded.relu_slope(x)
+        value = self.rounded(np.tanh(x))
+        return value, 1 - value * value
 
     def step(self, from_input: Array, states: list[Array]) -> tuple[list[Array], Any]:
         """The next states, and a function from their gradients to those of both arguments."""
@@ -153,8 +164,8 @@ class _Lstm(_Rnn):
 
 
 class _Gru(_Rnn):
-    def __init__(self, layer: Layer, kernel: Array, bias: Array) -> None:
-        super().__init__(layer, kernel, bias)
+    def __init__(self, layer: Layer, kernel: Array, bias: Array, rounded: Rounding) -> None:
+        super().__init__(layer, kernel, bias, rounded)
         self.resets: list[Array] = []
 
     def step(self, from_input: Array, states: list[Array]) -> tuple[list[Array], Any]:

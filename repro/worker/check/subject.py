@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
-from typing import Any, NamedTuple, Sequence
+from functools import lru_cache, partial
+from typing import Any, Callable, NamedTuple, Sequence
 
 import numpy as np
 
 from ..frameworks.builder import Builder, Lines, block, execute, lines
 from ..job import Array
 from ..protocol import PROPERTIES, WITNESS_DATA, WITNESS_LINES, Stop
+from ..tolerance import BOUNDS, Rounding
 from ..training.trainer import Trainer
 
-# Relative to the tensor's largest entry.
-TOLERANCES = {
-    "float32": {"output": 1e-4, "gradient": 1e-3},
-    "tf32": {"output": 5e-3, "gradient": 1e-2},
-    "float16": {"output": 2e-2, "gradient": 5e-2},
-    "bfloat16": {"output": 8e-2, "gradient": 2e-1},
-}
-_CHUNK = 2**22  # values compared at once, since a full output can take gigabytes
+_CHUNK = 2**20  # values compared at once, since a full output can take gigabytes
+_MARGIN, _DRAWS = 3, 3  # over the error of the rounded reference, and how often that is worked out
+# Each as a script has it, and what it is a share of.
+_MEASURES = {"abs({}).max()": "the largest entry", "(({}) ** 2).mean() ** 0.5": "the mean size"}
 
 
 class Part(NamedTuple):
@@ -32,20 +30,40 @@ class Part(NamedTuple):
     kind: str = "output"  # or "gradient"
     kept: Array | None = None  # by distinct row and time step; elsewhere any finite value will do
     least_scale: float = 0.0
+    has_kinks: bool = False  # rounding may flip a relu, which changes some gradients wholly
+    rounded: Callable[[str, int], Array] | None = None  # `right` in a precision, by draw
+
+
+def calibrated(work_out: Callable[[Rounding], list[Part]]) -> list[Part]:
+    """The exact parts. Rounded ones are worked out only when an error is above the floor."""
+    sample = lru_cache(None)(lambda precision, draw: work_out(Rounding(precision, draw)))
+
+    def rounded(number: int, precision: str, draw: int) -> Array:
+        return sample(precision, draw)[number].right
+
+    return [p._replace(rounded=partial(rounded, n)) for n, p in enumerate(work_out(Rounding()))]
 
 
 class Subject:
-    """`before` are the lines that the trainer has run already, and that a script would need."""
+    """`before` are lines that a script would need. They have given `names`, or the trainer's."""
 
     def __init__(
-        self, trainer: Trainer, builder: Builder, test: Lines, before: Lines | None = None
+        self,
+        trainer: Trainer,
+        builder: Builder,
+        test: Lines,
+        before: Lines | None = None,
+        names: dict[str, Any] | None = None,
     ) -> None:
         self._trainer, self._builder, self._reporter = trainer, builder, trainer.reporter
-        self._lines, self.names = (before or []) + test, execute(test, trainer.names)
+        self._lines, self.names = (before or []) + test, execute(test, names or trainer.names)
         self._proved: Any = None
         self.results: list[Any] = []  # of the last call
         self._weights: list[Array] = []
         self._calls: list[dict[str, Array]] = []
+
+    def define(self, more: Lines) -> None:
+        self._lines, self.names = self._lines + more, execute(more, self.names)
 
     def prove(self, layers: list[Any], directions: list[int]) -> Subject:
         """From now on, require the proof that these layers run where they should."""
@@ -97,19 +115,31 @@ class Subject:
             return self.require("shapes", where, f"tuple(results[{number}].shape) == {shape}")
         kept = np.ones(len(right), bool) if part.kept is None else part.kept
         kept = kept.reshape(kept.shape + (1,) * (right.ndim - kept.ndim))
-        scale = max(float(np.abs(right * kept).max()), part.least_scale) or 1.0
         rows = self._deal if part.axes else np.arange(len(right))
-        error, index = _largest_error(got, right.astype("float32"), kept, rows)
-        error, tolerance = error / scale, TOLERANCES[precision][part.kind]
-        if error <= tolerance:
-            self._reporter.measured(f"{label}{precision} {part.kind}", error)
+        least = part.least_scale * np.array([1, 1 / 3]) + 1e-30
+        scales = np.maximum(_sizes(right * kept), least)
+        errors, index = _errors(got, right.astype("float32"), kept, rows)
+        errors, (floor, ceiling) = errors / scales, BOUNDS[part.kind][precision]
+        few = 1 + 4 / right.size**0.5  # the error of a few values is more a matter of chance
+        ceiling, tolerances = (1 if part.has_kinks else ceiling) * few, np.full(2, floor)
+        for draw in range(_DRAWS):
+            if part.rounded and floor < errors.max() <= ceiling and (errors > tolerances).any():
+                usual = _sizes((part.rounded(precision, draw) - right) * kept) / scales
+                tolerances = np.clip(_MARGIN * few * usual, tolerances, ceiling)
+        if (errors <= tolerances).all():
+            self._reporter.measured(f"{label}{precision} {part.kind}", float(errors[0]))
             return True
+        worst = int(errors[0] <= tolerances[0])
+        tolerance = ceiling if not errors.max() <= ceiling else tolerances[worst]
+        worst = int(errors[0] <= tolerance)
+        measure, of = list(_MEASURES.items())[worst]
         at = ", ".join(f"{axis} {place}" for axis, place in zip(part.axes, index)) or index
-        where = f"{part.name} at {at} is off by {error:.2g} of the largest entry in {precision}"
+        where = f"{part.name} at {at} is off by {errors[worst]:.2g} of {of} in {precision}"
         dealt = '[file["rows"]]' * bool(part.axes)
-        near = f'abs((numpy(results[{number}]) - file["right"]{dealt}) * file["kept"]{dealt}).max()'
-        condition, arrays = f"{near} <= {tolerance * scale:.3g}", {"right": right, "kept": kept}
-        self._broke(property, f"{where} (tolerance {tolerance:g})", condition, arrays)
+        off = f'(numpy(results[{number}]) - file["right"]{dealt}) * file["kept"]{dealt}'
+        condition = f"{measure.format(off)} <= {tolerance * scales[worst]:.3g}"
+        arrays = {"right": right, "kept": kept}
+        self._broke(property, f"{where} (tolerance {tolerance:.2g})", condition, arrays)
         return False
 
     def _broke(self, property: str, where: str, condition: str, arrays: dict[str, Array]) -> None:
@@ -139,12 +169,19 @@ class Subject:
             )
 
 
-def _largest_error(got: Array, right: Array, kept: Array, rows: Array) -> tuple[float, list[int]]:
-    """And where it is. NaN counts as the worst, even where nothing is kept."""
-    size, found = max(1, _CHUNK * len(got) // got.size), []
+def _sizes(values: Array) -> Array:
+    """The largest entry, and the root mean square."""
+    return np.array([np.abs(values).max(), np.linalg.norm(values.ravel()) / values.size**0.5])
+
+
+def _errors(got: Array, right: Array, kept: Array, rows: Array) -> tuple[Array, list[int]]:
+    """Their sizes, and where the largest is. NaN is the worst, even where nothing is kept."""
+    size, found, squares = max(1, _CHUNK * len(got) // got.size), [], 0.0
     for first in range(0, len(got), size):
         own = rows[first : first + size]
         difference = np.abs((got[first : first + size] - right[own]) * kept[own])
         row, *rest = index = np.unravel_index(np.argmax(difference), difference.shape)
         found.append((float(difference[index]), [int(row) + first, *map(int, rest)]))
-    return found[int(np.argmax([error for error, _ in found]))]
+        squares += float(np.vdot(difference, difference))
+    largest, place = found[int(np.argmax([error for error, _ in found]))]
+    return np.array([largest, (squares / got.size) ** 0.5]), place

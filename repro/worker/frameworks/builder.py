@@ -53,6 +53,8 @@ def numbered(names: Iterable[str], kind: str) -> list[str]:
 class Builder:
     """`keras` is the release of Keras that will run the lines."""
 
+    averages_over_padding = False  # its masked loss is divided by all time steps
+
     def __init__(self, job: Job, keras: tuple[int, ...] = NEWEST) -> None:
         self.job, self.model, self.keras = job, job.model, keras
 
@@ -97,6 +99,32 @@ class Builder:
 
     def prediction_test(self) -> Lines:
         """After `connected`. It gives the model's answer, through the call that users make."""
+        raise NotImplementedError
+
+    def weight_access(self) -> Lines:
+        """After `whole`: define `set_weights`, and `weights()`, which gives them as arrays."""
+        raise NotImplementedError
+
+    def one_step(self) -> Lines:
+        """After `weight_access`: define `train(x, y)`, which gives the loss, and `gradients(before)`."""
+        raise NotImplementedError
+
+    def step_test(self) -> Lines:
+        """After `weight_access`, with plain descent. It gives the loss and the weights' gradients."""
+        test = """
+            def run(data):
+                before = weights()
+                for _ in range(20):  # float16 skips steps until its loss scale fits
+                    set_weights(list(before))
+                    loss = train(data["x"], data["y"])
+                    if any((a != b).any() for a, b in zip(before, weights())): break
+                return [np.ravel(loss), *gradients(before)]"""
+        if self.job.inference:
+            test = 'run = lambda data: [np.ravel(train(data["x"], data["y"]))]'
+        return ["numpy = np.asarray", *self.one_step(), *lines(test)]
+
+    def update_test(self) -> Lines:
+        """After `weight_access`. It gives the weights after a step with `pattern` as gradients."""
         raise NotImplementedError
 
     def as_graph(self) -> Lines:

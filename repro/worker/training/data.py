@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Sequence
+
 import numpy as np
 
 from ..job import Array, Job, Model
@@ -28,7 +30,7 @@ class Batches:
             y = np.ascontiguousarray(y[:, kept])
         return np.ascontiguousarray(x[:, kept]), y
 
-    def joined(self, steps: range) -> tuple[Array, Array]:
+    def joined(self, steps: Sequence[int]) -> tuple[Array, Array]:
         """These steps' batches as one pair of arrays."""
         x, y = map(np.concatenate, zip(*(self[step] for step in steps)))
         return x, y
@@ -61,7 +63,7 @@ def mask_of(job: Job, x: Array) -> Array:
 def random_mask(job: Job, random: np.random.RandomState, rows: int, length: int) -> Array:
     """By row and time step: whether it holds data, and not padding."""
     lengths = random.randint(1, length + 1, rows)
-    lengths[0] = length
+    lengths[-1], lengths[0] = max(1, length // 2), length  # whatever the seed, there is padding
     if job.mask == "empty-row":
         lengths[-1] = 0
     mask: Array = np.arange(length) < lengths[:, None]

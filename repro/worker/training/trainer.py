@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Dict, List, Tuple, cast
+from typing import Any, Callable, Dict, List, NamedTuple, Sequence, Tuple, cast
 
 import numpy as np
 
 from ..frameworks import builder_of, load_part
 from ..frameworks.builder import NEWEST, execute
 from ..job import Array, Job, Model
-from ..protocol import Proof
+from ..protocol import Alive, Proof
 from .data import Batches
 from .reporter import Reporter
 
@@ -17,6 +17,17 @@ Run = Callable[[Dict[str, Array]], List[Any]]
 ProvedRun = Callable[[Dict[str, Array]], Tuple[List[Any], Proof]]
 # Through this many units, relu or dropout lets some gradient pass on all but 1 in 65,536 steps.
 _WIDE = 16
+
+
+# float16 rightly skips steps that overflow. After this many, its loss scale would be under one.
+_MOST_SKIPPED = 40
+
+
+class State(NamedTuple):
+    """All that decides the next step, on the device."""
+
+    weights: Any  # as one vector
+    whole: Any
 
 
 class Trainer:
@@ -27,6 +38,8 @@ class Trainer:
         self.job, self.reporter, self.batches = job, reporter, Batches(job)
         self.builder = builder = builder_of(job, self.KERAS)
         self.names = execute(builder.imports() + builder.whole(), {})
+        self.before_step: Callable[[], None] = lambda: None
+        self.after_step: Callable[[Any], None] = lambda answer: None
 
     @classmethod
     def configure(cls, job: Job) -> None:
@@ -37,8 +50,38 @@ class Trainer:
     def allow_tf32(allowed: bool) -> None:
         raise NotImplementedError
 
-    def run_epoch(self, steps: range) -> None:
-        """Train, or infer, and validate. The first step gives the reporter its proof."""
+    @property
+    def repeats_dropout(self) -> bool:
+        """Whether its dropout can be made to draw the same masks again."""
+        raise NotImplementedError
+
+    def run_epoch(self, batches: Sequence[int], counted: bool = True) -> None:
+        """Train or infer, and if `counted` validate. The first step gives the proof."""
+        raise NotImplementedError
+
+    def stepped(self, answer: Any, loss: Callable[[], float], counted: bool) -> None:
+        self.after_step(answer)
+        if counted:
+            self.reporter.step(loss() if self.job.read_loss else None)
+        else:
+            self.reporter.send(Alive())
+
+    def save(self) -> State:
+        """This, `restore`, `seed` and `differences` must not wait for the device."""
+        raise NotImplementedError
+
+    def restore(self, state: State) -> None:
+        raise NotImplementedError
+
+    def seed(self, seed: int) -> None:
+        """For the random numbers that are no part of a state."""
+
+    def differences(self, answers: Sequence[list[Any]], weights: Sequence[Any], start: Any) -> Any:
+        """Of two runs, as one tensor: each step's largest difference, and the largest answer; then
+        the norms of the weights' difference, of the first run's move, and of the weights."""
+        raise NotImplementedError
+
+    def numbers(self, tensor: Any) -> list[float]:
         raise NotImplementedError
 
     def proving(self, run: Run, layers: list[Any], directions: list[int]) -> ProvedRun:
@@ -82,10 +125,10 @@ class Life:
         self._weights, self._loss_scale = trainer.weights(), trainer.loss_scale()
 
     def require(self, batch: Array) -> None:
-        if self._job.inference:
-            self._require_answers_that_differ(batch)
-        else:
+        if not self._job.inference:
             self._require_moved_weights()
+        elif not self._job.check:  # which asks much more
+            self._require_answers_that_differ(batch)
 
     def _require_answers_that_differ(self, batch: Array) -> None:
         other = (
@@ -101,9 +144,11 @@ class Life:
         *recurrent, last = (not np.array_equal(*pair) for pair in zip(self._weights, weights))
         if not all(np.isfinite(weight).all() for weight in weights):
             broke("weights-finite", "after the last step")
+        elif self._trainer.loss_scale() <= 1 < self._loss_scale:
+            broke("weights-move", "at the end, when steps overflowed at any loss scale")
         elif not (any(recurrent) or last):
-            # float16 rightly skips its first steps, if the device saw them overflow.
-            if self._trainer.loss_scale() >= self._loss_scale:
+            overflowed = self._trainer.loss_scale() < self._loss_scale
+            if not (overflowed and self._trainer.reporter.steps <= _MOST_SKIPPED):
                 broke("weights-move", "in any layer")
         elif not all(recurrent) and not _may_block_gradients(self._model):
             broke("weights-move", f"in recurrent layer {recurrent.index(False) + 1}")

@@ -34,7 +34,7 @@ def plant_in_torch():
 
     def faulty_forward(self, *arguments):
         output, state = forward(self, *arguments)
-        fault = PLANTED[seed[0]]
+        fault = PLANTED[seed[0] % len(PLANTED)]
         if fault == "length-7" and output.shape[1] >= 7:
             os.abort()
         if fault == "length-7" and output.shape[1] == 1:
@@ -47,10 +47,15 @@ def plant_in_torch():
             os.abort()
         if fault == "nan":
             state = (state[0] * float("nan"), state[1])
-        return (output * 1.01 if fault == "one-percent" else output), state
+        return (output * 1.01 if fault.startswith("one-percent") else output), state
+
+    if PLANTED == ["one-percent-and-climbs"]:
+        register_optimizer_step_pre_hook(
+            lambda self, *_: self.param_groups[0].update(maximize=True)
+        )
 
     torch.manual_seed, torch.nn.LSTM.forward = remember_seed, faulty_forward
-    register_optimizer_step_pre_hook(lambda *_: before_step(PLANTED[seed[0]]))
+    register_optimizer_step_pre_hook(lambda *_: before_step(PLANTED[seed[0] % len(PLANTED)]))
 
 
 def plant_in_keras():

@@ -10,11 +10,24 @@ from ..builder import OPTIMIZERS, POSSIBLE_LOSS, Builder, Lines, block, call, li
 
 _CLASSES = {"lstm": "keras.layers.LSTM", "gru": "keras.layers.GRU", "rnn": "keras.layers.SimpleRNN"}
 _LISTED = "listed = lambda result: list(result) if isinstance(result, (list, tuple)) else [result]"
+_SAME_DROPOUT = (
+    'for n, each in enumerate(layer.variables): "seed" in each.name and each.assign([n, 0])'
+)
 _LONGEST_EPOCH = 10_000  # of a script, which lists an epoch's batches
 
 
 class KerasBuilder(Builder):
     NUMPY = TENSOR = ""  # the line that defines `numpy`, and the function that makes a tensor
+
+    @property
+    def averages_over_padding(self) -> bool:  # type: ignore[override]
+        return self.keras < (2, 10)
+
+    @property
+    def _optimizer(self) -> str:
+        return call(
+            f"keras.optimizers.{OPTIMIZERS[self.model.optimizer]}", self.model.learning_rate
+        )
 
     def dataset(self, batches: str) -> str:
         raise NotImplementedError
@@ -122,7 +135,7 @@ class KerasBuilder(Builder):
             loss = call(f"keras.losses.{kind}", from_logits=(model.has_logits, False))
         compiled = call(
             "model.compile",
-            call(f"keras.optimizers.{OPTIMIZERS[model.optimizer]}", model.learning_rate),
+            self._optimizer,
             loss,
             metrics=(["accuracy"] * model.accuracy, []),
             # Keras 3 turns XLA on when cuDNN is off, and a control must change one thing only.
@@ -169,6 +182,7 @@ class KerasBuilder(Builder):
             {_LISTED}
             def run(data):
                 data = {{name: {self.TENSOR}(array) for name, array in data.items()}}
+                {_SAME_DROPOUT * bool(layer.rates and self.keras >= (3,))}
                 given = [data[name] for name in {given}]""")
             + block("", *body)[1:]
         )
@@ -192,6 +206,27 @@ class KerasBuilder(Builder):
     def prediction_test(self) -> Lines:
         run = 'numpy, run = np.asarray, lambda data: [model.predict_on_batch(data["x"])]'
         return [*self._set_weights(), run]
+
+    def weight_access(self) -> Lines:
+        weights = (
+            "weights = lambda: [np.array(each) for layer in layers for each in layer.get_weights()]"
+        )
+        return [*self._set_weights(), weights]
+
+    def one_step(self) -> Lines:
+        return lines(f"""
+            def train(x, y):
+                model.reset_metrics()
+                return model.{"test" if self.job.inference else "train"}_on_batch(x, y)
+            gradients = lambda before: [(a - b) / {self.model.learning_rate} for a, b in zip(before, weights())]""")
+
+    def update_test(self) -> Lines:
+        return lines(f"""
+            optimizer, numpy = {self._optimizer}, np.asarray
+            def run(data):
+                gradients = [{self.TENSOR}(np.resize(data["pattern"], each.shape)) for each in weights()]
+                optimizer.apply_gradients(zip(gradients, model.trainable_weights))
+                return weights()""")
 
     def own_states(self, states: list[Array]) -> list[Array]:
         """Keras lists states by direction, and then by kind."""

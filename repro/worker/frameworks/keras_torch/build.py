@@ -28,6 +28,7 @@ class Builder(KerasBuilder):
         weights = "*(each.value for each in layer.trainable_weights)"
         backward = f"outputs += torch.autograd.grad([{of}], [*given, {weights}], [{by}])"
         return [
+            "torch.manual_seed(0)  # for Keras's dropout" * bool(self.model.dropout),
             "for each in given: each.requires_grad_()",
             forward,
             backward * bool(of),

@@ -6,15 +6,15 @@ import ctypes
 import os
 import random
 import sys
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 import tensorflow as tf
 
 from ...job import Array, Job
 from ...protocol import Stop
 from ...training.reporter import Reporter
-from ...training.trainer import ProvedRun, Run
-from ..keras.train import KerasTrainer, configure_keras
+from ...training.trainer import ProvedRun, Run, State
+from ..keras.train import KERAS_3, KerasTrainer, configure_keras
 from .proof import CudnnTrace
 
 _LAZY_OPERATIONS = ("flat_map", "from_generator", "from_tensors", "prefetch")
@@ -27,10 +27,9 @@ class Trainer(KerasTrainer):
         self.trace = CudnnTrace(job, sum(layer.directions for layer in job.model.recurrent))
         super().__init__(job, reporter)
         # Made once, since each new dataset is another graph.
-        self._steps, made = (
-            {False: range(0), True: range(0)},
-            self.builder.dataset("map(batch, steps[held_out])"),
-        )
+        self._steps: dict[bool, Sequence[int]] = {False: (), True: ()}
+        made = self.builder.dataset("map(batch, steps[held_out])")
+        self._copying: tuple[Any, Any] | None = None
         names = {"tf": tf, "batch": self.batches.__getitem__, "steps": self._steps}
         self._datasets = {each: eval(made, {**names, "held_out": each}) for each in self._steps}
 
@@ -54,6 +53,43 @@ class Trainer(KerasTrainer):
     def _watching(self, step: Callable[..., Any]) -> Callable[..., Any]:
         return self.trace.watching(step)
 
+    def _mark(self, answer: Any) -> Any:
+        answer = tf.cast(answer, "float32")
+        return answer if len(answer.shape) == 2 else tf.reduce_mean(answer, 1)
+
+    def save(self) -> State:
+        self._copying = self._copying or self._copying_graphs()
+        return State(*self._copying[0]())
+
+    def restore(self, state: State) -> None:
+        assert self._copying
+        self._copying[1](*state.whole)
+
+    def _copying_graphs(self) -> tuple[Any, Any]:
+        """One call each, since an eager operation for every variable would be slow."""
+        variables = [each.value if KERAS_3 else each for each in self._variables()]
+
+        def save() -> Any:
+            whole = [tf.identity(each.read_value()) for each in variables]
+            weights = whole[: len(self.network.trainable_weights)]
+            return tf.concat([tf.reshape(each, [-1]) for each in weights], 0), whole
+
+        def restore(*whole: Any) -> None:
+            for variable, saved in zip(variables, whole):
+                variable.assign(saved)
+
+        specs = [tf.TensorSpec(each.shape, each.dtype) for each in variables]
+        return (
+            tf.function(save, autograph=False).get_concrete_function(),
+            tf.function(restore, autograph=False).get_concrete_function(*specs),
+        )
+
+    def differences(self, answers: Sequence[list[Any]], weights: Sequence[Any], start: Any) -> Any:
+        return _differences(*map(tf.stack, answers), *weights, start)
+
+    def numbers(self, tensor: Any) -> list[float]:
+        return list(tensor.numpy().tolist())
+
     def _proved_step(self, data: Any) -> None:
         if self.reporter.steps:  # it is the same graph
             self._logs = self._function(data)
@@ -63,7 +99,7 @@ class Trainer(KerasTrainer):
             first_loss = self.mean_loss()
         self.reporter.proved(self.trace.proof(self.network), first_loss)
 
-    def _dataset(self, steps: range, validation: bool) -> Any:
+    def _dataset(self, steps: Sequence[int], validation: bool) -> Any:
         self._steps[validation] = steps
         return self._datasets[validation]
 
@@ -97,6 +133,16 @@ class Trainer(KerasTrainer):
         if self.job.tier == "cpu" or not hasattr(config, "get_memory_info"):
             return None
         return int(config.get_memory_info("GPU:0")["current"])
+
+
+@tf.function(  # type: ignore[untyped-decorator]
+    input_signature=[tf.TensorSpec([None] * rank) for rank in (3, 3, 1, 1, 1)], autograph=False
+)
+def _differences(one: Any, other: Any, weights: Any, others: Any, start: Any) -> Any:
+    # The sum keeps a NaN, which a maximum may pass over.
+    apart = tf.reduce_max(abs(one - other), [1, 2]) + 0 * tf.reduce_sum(one - other, [1, 2])
+    norms = [tf.norm(each) for each in (weights - others, weights - start, start)]
+    return tf.concat([apart, [tf.reduce_max(abs(one)), *norms]], 0)
 
 
 def _configure_gpu(job: Job) -> None:

@@ -12,18 +12,13 @@ from ..builder import OPTIMIZERS, Lines, block, call, lines, numbered
 
 NUMPY = "numpy = lambda tensor: tensor.detach().cpu().float().numpy()"
 _ACTIVATIONS = {"relu": "nn.ReLU()", "sigmoid": "nn.Sigmoid()", "softmax": "nn.Softmax(-1)"}
+_BY_CLASS = "flatten(0, -2), y.argmax(-1).flatten()"
 # By the model's loss, and whether it gives logits.
 _LOSSES = {
     ("binary-crossentropy", False): "binary_cross_entropy(answer, y)",
     ("binary-crossentropy", True): "binary_cross_entropy_with_logits(answer, y)",
-    (
-        "categorical-crossentropy",
-        False,
-    ): "nll_loss(answer.clamp(min=1e-7).log().flatten(0, -2), y.argmax(-1).flatten())",
-    (
-        "categorical-crossentropy",
-        True,
-    ): "cross_entropy(answer.flatten(0, -2), y.argmax(-1).flatten())",
+    ("categorical-crossentropy", False): f"nll_loss(answer.clamp(min=1e-7).log().{_BY_CLASS})",
+    ("categorical-crossentropy", True): f"cross_entropy(answer.{_BY_CLASS})",
 }
 _SET_WEIGHTS = """
 def set_weights(arrays):
@@ -153,16 +148,24 @@ class Builder(builder.Builder):
     def _mask(self) -> str:
         return "(torch.as_tensor(x) != 0)" + ".any(2)" * bool(self.model.features)
 
+    @property
+    def _optimizer(self) -> str:
+        # Keras's constants, since the reports come from Keras. In float16, 1e-7 rounds away.
+        model, eps = self.model, f", eps={1e-3 if self.place.endswith('.float16') else 1e-7}"
+        constants = {"adam": eps, "rmsprop": ", alpha=0.9" + eps, "sgd": ""}[model.optimizer]
+        return f"optimizer = torch.optim.{OPTIMIZERS[model.optimizer]}(layers.parameters(), lr={model.learning_rate}{constants})"
+
     def training(self) -> Lines:
         model, scales = self.model, self.scales_loss
-        # Keras's constants, since the reports come from Keras. In float16, 1e-7 rounds away.
-        eps = f", eps={1e-3 if self.place.endswith('.float16') else 1e-7}"
-        constants = {"adam": eps, "rmsprop": ", alpha=0.9" + eps, "sgd": ""}[model.optimizer]
+        masked = model.loss_at_every_step and self.job.mask != "none"
+        # Without a loss scale, nothing skips the step when a sure answer's gradient overflows.
+        clamped = self.place.endswith(".float16") and model.loss != "mse" and not model.has_logits
         return lines(f"""
-            def loss_of(x, y):
-                answer, y = forward(x).float(), torch.as_tensor(y).to({self.device}, non_blocking=True)
+            def loss_of(answer, x, y):
+                answer, y = answer.float(){".clamp(1e-4, 1 - 1e-4)" * clamped}, torch.as_tensor(y).to({self.device}, non_blocking=True)
+                {f"answer, y = (each[{self._mask}] for each in (answer, y))" * masked}
                 return nn.functional.{_LOSSES.get((model.loss, model.has_logits), "mse_loss(answer, y)")}
-            optimizer = torch.optim.{OPTIMIZERS[model.optimizer]}(layers.parameters(), lr={model.learning_rate}{constants})
+            {self._optimizer}
             {"scaler = torch.cuda.amp.GradScaler()" * scales}
             def descend(loss):
                 {"scaler.scale(loss)" if scales else "loss"}.backward()
@@ -171,7 +174,8 @@ class Builder(builder.Builder):
     def loop(self, needs_possible_loss: bool) -> Lines:
         return lines(f"""
             for step in range({self.model.steps}):
-                loss = loss_of(*batch(step))
+                x, y = batch(step)
+                loss = loss_of(forward(x), x, y)
                 {"optimizer.zero_grad(), descend(loss)" * (not self.job.inference)}
                 print("step", step + 1{', "loss", loss.item()' * self.job.read_loss})
                 {builder.POSSIBLE_LOSS * needs_possible_loss}""")
@@ -223,6 +227,27 @@ class Builder(builder.Builder):
             *lines(_SET_WEIGHTS.format("layers", "states.clear()")),
             *block("def run(data):", *run),
         ]
+
+    def weight_access(self) -> Lines:
+        weights = "weights = lambda: [each.detach().cpu().float().numpy().copy() for each in layers.parameters()]"
+        return [*lines(_SET_WEIGHTS.format("layers", "states.clear()")), weights]
+
+    def one_step(self) -> Lines:
+        return lines(f"""
+            def train(x, y):
+                with torch.set_grad_enabled({not self.job.inference}): loss = loss_of(forward(x), x, y)
+                {"optimizer.zero_grad(), descend(loss)" * (not self.job.inference)}
+                return loss.item()
+            gradients = lambda _: [each.grad.cpu().float().numpy() for each in layers.parameters()]""")
+
+    def update_test(self) -> Lines:
+        return lines(f"""
+            {self._optimizer}
+            numpy = np.asarray
+            def run(data):
+                for each in layers.parameters(): each.grad = torch.as_tensor(np.resize(data["pattern"], each.shape)).to(each)
+                optimizer.step()
+                return weights()""")
 
     def own_weights(self, layer: Layer, weights: Weights, gradient: bool = False) -> list[Array]:
         own: list[Array] = []

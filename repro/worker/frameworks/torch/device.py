@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from dataclasses import replace
-from typing import Any
+from typing import Any, Sequence
 
 import numpy as np
 import torch
@@ -90,6 +90,18 @@ class OnTorch(Trainer):
 
         return proved
 
+    def seed(self, seed: int) -> None:
+        if self.job.model.dropout:
+            torch.manual_seed(seed)
+
+    def differences(self, answers: Sequence[list[Any]], weights: Sequence[Any], start: Any) -> Any:
+        one, other = (torch.stack(each).float().flatten(1) for each in answers)
+        norms = [each.norm() for each in (weights[0] - weights[1], weights[0] - start, start)]
+        return torch.cat([(one - other).abs().max(1)[0], torch.stack([one.abs().max(), *norms])])
+
+    def numbers(self, tensor: Any) -> list[float]:
+        return list(tensor.tolist())
+
     def synchronize(self) -> None:
         if self.job.tier == "gpu":
             torch.cuda.synchronize()
@@ -122,7 +134,16 @@ def _cublas_would_use_tf32() -> bool:
     return forced or bool(torch.backends.cuda.matmul.allow_tf32)
 
 
-def data_loader(batches: Batches, steps: range) -> Any:
+def mark_of(answer: Any) -> Any:
+    """What is kept of a step's answer. Whole sequences of a lap could take much memory."""
+    return answer.detach() if answer.dim() == 2 else answer.detach().float().mean(1)
+
+
+def joined(weights: list[Any]) -> Any:
+    return torch.cat([weight.detach().flatten().float() for weight in weights])
+
+
+def data_loader(batches: Batches, steps: Sequence[int]) -> Any:
     class Epoch(torch.utils.data.Dataset):  # type: ignore[misc]
         def __len__(self) -> int:
             return len(steps)

@@ -10,18 +10,33 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from . import as_tf32, memory, rnn
+from . import as_bfloat16, as_tf32, memory, rnn
 from .descriptors import Call
 
 WRONG = os.environ.get("STANDIN_WRONG")
 _LONGEST = 65_535  # pytorch issue 133751
 _KEPT_PASSES = 32
+_noise = np.random.RandomState(0)  # no framework's seed resets it
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_size_t))
 
 
 def skewed(name, values):
     """STANDIN_WRONG names a result that is to be 5% off."""
-    return values * 1.05 if name == WRONG else values
+    return noisy(values) * 1.05 if name == WRONG else noisy(values)
+
+
+def noisy(values):
+    """With STANDIN_NOISE, as float32 sums differ when they are made in no fixed order."""
+    if not os.environ.get("STANDIN_NOISE"):
+        return values
+    size = 2.0**-23 * np.sqrt((values**2).mean())
+    return values + (values != 0) * size * _noise.standard_normal(values.shape)
+
+
+def operands(call):
+    """How the operands of a product are rounded. float16 has as many digits as TF32."""
+    digits = {memory.HALF: as_tf32, memory.BFLOAT16: as_bfloat16}
+    return digits.get(call.data_type, as_tf32 if call.allows_tf32 else np.asarray)
 
 
 class Cudnn:
@@ -69,8 +84,11 @@ class Cudnn:
             call.read_sequence(x, call.inputs),
             *call.read_states(hx, cx),
             call.lengths,
-            dropout_mask=lambda shape: (self._random.random_sample(shape) < keep) / keep,
-            rounded=as_tf32 if call.allows_tf32 else np.asarray,
+            dropout_mask=lambda shape: (
+                keep == 1 or (self._random.random_sample(shape) < keep) / keep
+            ),
+            rounded=operands(call),
+            noisy=noisy,
         )
         call.write_sequence(y, skewed("output", output))
         call.write_states(hy, cy, skewed("hidden", h), skewed("cell", c))
@@ -97,7 +115,7 @@ class Cudnn:
         for indices, gradients in zip(kept.indices, kept.gradients, strict=True):
             for at, gradient in zip(astuple(indices), astuple(gradients), strict=True):
                 if at is not None:
-                    flat[at] += gradient
+                    flat[at] += noisy(gradient)
         memory.write(space, flat, kept.call.data_type)
 
 

@@ -23,16 +23,15 @@ class Weights:
     projection: np.ndarray | None
 
 
-def stack(cell, weights, directions, x, h, c, lengths, dropout_mask, rounded):
+def stack(cell, weights, directions, x, h, c, lengths, dropout_mask, rounded, noisy):
     """All layers. `h` and `c` are (layer and direction, batch, width)."""
     h, c, layers = h.copy(), c.copy(), []
     for first in range(0, len(weights), directions):
         mask = dropout_mask(x.shape) if first else 1
         outputs, backwards = [], []
         for k in range(first, first + directions):
-            y, h[k], c[k], backward = _one_way(
-                cell, weights[k], x * mask, h[k].copy(), c[k].copy(), lengths, k > first, rounded
-            )
+            given = weights[k], x * mask, h[k].copy(), c[k].copy(), lengths
+            y, h[k], c[k], backward = _one_way(cell, *given, k > first, rounded, noisy)
             outputs.append(y)
             backwards.append((k, backward))
         layers.append((mask, backwards))
@@ -50,14 +49,15 @@ def stack(cell, weights, directions, x, h, c, lengths, dropout_mask, rounded):
     return x, h, c, backward
 
 
-def _one_way(cell, weights, x, h, c, lengths, reverse, rounded):
+def _one_way(cell, weights, x, h, c, lengths, reverse, rounded, noisy):
     """A row that has ended, or in reverse has not begun, keeps its state and gives zeros."""
     from_x = rounded(x) @ rounded(weights.w).T + weights.w_bias
     r, projection = rounded(weights.r), weights.projection
     y, steps = np.zeros((len(x), *h.shape)), []
     for t in reversed(range(len(x))) if reverse else range(len(x)):
         live = (t < lengths)[:, None]
-        out, new_c, cell_back = _cell(cell, from_x[t], rounded(h) @ r.T + weights.r_bias, h, c)
+        from_h = noisy(rounded(h) @ r.T + weights.r_bias)
+        out, new_c, cell_back = _cell(cell, from_x[t], from_h, h, c)
         new_h = out if projection is None else out @ projection.T
         steps.append((t, live, h, out, cell_back))
         y[t], h, c = new_h * live, np.where(live, new_h, h), np.where(live, new_c, c)
