@@ -32,7 +32,7 @@ def main(arguments: list[str]) -> int:
         venv.create(ROOT / ".venv", with_pip=True, symlinks=sys.platform != "win32")
     if arguments[:1] == ["test"]:
         install("dev,notebooks-and-lightning,tested")
-        return python("-m", "pytest", "-n", "3", *arguments[1:])
+        return python("-m", "pytest", "-n", "3", "--dist=worksteal", *arguments[1:])
     install("dev")
     # With 1, one framework may still be there, and the run says what is wrong with the other.
     if python("-m", "repro", "setup") not in (0, 1):

@@ -1,8 +1,10 @@
 import contextlib
+import os
 import shutil
 import signal
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -71,3 +73,37 @@ def index(project):
     from tests.support.index import Index
 
     return Index(project)
+
+
+@pytest.fixture(scope="session")
+def shims(driver):
+    from tests.support import standin
+    from tests.support.project import CUDA_PYTHONS
+
+    for python in CUDA_PYTHONS.values():
+        standin.build_shims(driver, python)
+
+
+@pytest.fixture
+def card(project, gpus, shims):
+    """A project on a machine with two stand-in cards and both CUDA builds."""
+    from tests.support import standin
+    from tests.support.project import CUDA_PYTHONS
+
+    standin.use_cuda_builds(project.env, gpus)
+    project.pythons = CUDA_PYTHONS
+    # TensorFlow 2.16.1 does not find its own CUDA wheels, as `repro doctor` says.
+    for site in Path(CUDA_PYTHONS["tensorflow"]).parents[1].glob("lib/*/site-packages"):
+        if any(site.glob("tensorflow-2.16.*")):
+            project.env["LD_LIBRARY_PATH"] += "".join(f":{p}" for p in site.glob("nvidia/*/lib"))
+    return project
+
+
+@pytest.fixture
+def online(card, tmp_path_factory):
+    """A card, and the real index. The tests share a cache, so that a release is installed once."""
+    card.env = {k: v for k, v in card.env.items() if not k.startswith("PIP_")}
+    card.env |= {k: v for k, v in os.environ.items() if k.startswith("PIP_")}
+    card.env["REPRO_CACHE"] = str(tmp_path_factory.getbasetemp() / "releases")
+    card.pythons = card.pythons | {"keras-torch": card.pythons["torch"]}
+    return card

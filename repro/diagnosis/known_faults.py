@@ -95,8 +95,8 @@ def _holds(condition: Condition, facts: Facts) -> bool:
 def _fits(key: str, wanted: str | bool | int | list[str], value: object) -> bool:
     if value is None:
         return False
-    if key in ("text", "broken"):
-        return isinstance(value, Collection) and wanted in value
+    if key in ("text", "broken") and isinstance(value, Collection):
+        return any(each in value for each in (wanted if isinstance(wanted, list) else [wanted]))
     if isinstance(wanted, list):
         return value in wanted
     if isinstance(value, float) and wanted == ">0":

@@ -11,6 +11,7 @@ from repro.diagnosis.clues import Clues
 from repro.diagnosis.diagnose import Diagnosis
 from repro.diagnosis.known_faults import Facts, matching
 from repro.records.journal import Attempt, Stack
+from repro.worker.protocol import Broken
 
 # With these, the outcome is the whole finding, and no log holds a sign to advise on.
 _SELF_EXPLAINING = ("wrong-result", "leaked", "hung", "incomplete", "lost")
@@ -26,6 +27,14 @@ def with_advice(attempt: Attempt, case: Case, diagnosis: Diagnosis) -> Attempt:
     failure = {key: getattr(attempt, key) for key in ("failed", "outcome", "cause", "phase")}
     failure |= {"broken": attempt.properties} | ({"device": device} if device else {})
     known = matching(clues, [*calls, *diagnosis.calls], failure, diagnosis.texts)
+
+    def explained(broken: Broken) -> Broken:
+        faults = matching(clues, calls, failure | {"broken": [broken.property]})
+        anyway = matching(clues, calls, failure | {"broken": []})
+        name = next((fault.name for fault in faults if fault not in anyway), None)
+        return dataclasses.replace(broken, known_fault=name)
+
+    attempt = replace(attempt, broken=list(map(explained, attempt.broken)))
     attempt = replace(attempt, known_faults=[fault.name for fault in known], next="triage")
     if attempt.cause == "unknown" and attempt.outcome in _SELF_EXPLAINING:
         return attempt
@@ -102,6 +111,8 @@ def _calls(attempt: Attempt, case: Case) -> Iterator[Facts]:
             "cell": layer.type,
             "directions": layer.directions,
             "follows_another": number > 0,
+            "feeds_another": number + 1 < len(job.model.recurrent),
+            "loss_at_every_step": job.model.loss_at_every_step,
             "seq_length": job.model.seq_length,
             "batch_size": job.model.batch_size,
             "precision": job.precision,

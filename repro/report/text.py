@@ -54,11 +54,17 @@ def details(attempt: Attempt) -> list[tuple[str, str]]:
     cause = causes()[attempt.cause]
     known = attempt.cause != "unknown"
     sure = f" ({attempt.confidence} confidence)" if known else ""
+    # What broke is then the whole finding, and the log's errors have nothing to do with it.
+    shows_cause = known or attempt.outcome != "wrong-result"
     rows = [
         ("outcome", f"{attempt.outcome}: {attempt.reason}" if attempt.reason else ""),
         ("also", "\n".join(map(str, attempt.broken[1:]))),
-        ("cause", f"{attempt.cause}: {cause.meaning}{sure}"),
-        ("evidence", "\n".join(attempt.evidence)),
+        (
+            "cause",
+            f"{attempt.cause}: {cause.meaning}{sure}"
+            * (known or (shows_cause and not attempt.known_faults)),
+        ),
+        ("evidence", "\n".join(attempt.evidence) * shows_cause),
         ("died in", calls.place(attempt)),
         ("last call", calls.last_call(attempt)),
         *(("resembles", fault) for fault in _known_faults(attempt)),

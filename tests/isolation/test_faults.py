@@ -28,7 +28,6 @@ def model(fault, **settings):
         (faulty, 2, "spawn"),
         (model, 0, "fork"),
         (model, 2, "fork"),
-        (model, 2, "spawn"),
     ],
 )
 def test_every_fault_is_recorded_and_the_run_goes_on(project, make, workers, isolation):

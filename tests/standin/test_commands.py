@@ -71,3 +71,10 @@ def test_the_gpu_check_passes(card, part):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"^([2-9]|\d\d) passed, 0 failed", done.stdout, re.M)
+
+
+def test_the_doctor_knows_that_tensorflow_has_no_code_for_an_rtx_50(card, gpus):
+    (gpus / "capability0").write_text("120")
+    findings = card.json("doctor", *card.python_options, code=1)["findings"]
+    (fault,) = [each for each in findings if each["severity"] == "fault"]
+    assert fault["message"].startswith("tensorflow: no machine code for Fake 1050")

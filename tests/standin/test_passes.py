@@ -1,8 +1,7 @@
 """A sound card earns its passes."""
 
-from pathlib import Path
-
-import pytest
+import re
+import subprocess
 
 from repro.cases.matrix import shipped_models
 from tests.support.models import CASES, MODELS
@@ -25,42 +24,36 @@ def test_every_shipped_model_passes_through_cudnn_on_two_cards(card):
 
 
 def test_a_model_passes_spawned(card, framework):
-    card.matrix(SMALL | {"model": "stacked", "framework": framework})
+    card.matrix(SMALL | {"model": "rmsprop-120", "framework": framework})
     assert "PASSED on the GPU: 1 passed." in card.run("--isolation=spawn", tier="gpu")
     assert {attempt["isolation"] for attempt in card.attempts()} == {"spawn"}
-
-
-@pytest.mark.parametrize(
-    "axes",
-    [{"mask": "right"}, {"precision": "float16"}, {"cudnn": False}],
-    ids=["masks", "float16", "control"],
-)
-def test_shipped_models_pass_with(card, framework, axes):
-    card.matrix(SMALL | {"model": ["stacked", "imdb"], "framework": framework} | axes)
-    keras = list(Path(card.pythons[framework]).parents[1].glob("lib/*/*/keras-3.16.0.dist-info"))
-    drops_masks = bool(keras) and framework == "tensorflow" and "mask" in axes
-    card.run(tier="gpu", code=int(drops_masks))
-    for attempt in card.attempts():
-        assert ("mask-dropped" in attempt["known_faults"]) == (attempt["outcome"] != "passed")
-    through_cudnn = {attempt["proof"]["backward"] > 0 for attempt in card.attempts()}
-    assert through_cudnn == {axes.get("cudnn", True)}
 
 
 def test_the_other_axes_pass(card, framework):
     one = SMALL | {"model": "imdb", "framework": framework}
     layer = {"type": "lstm", "units": 6, "num_layers": 3, "dropout": 0.5, "bidirectional": True}
     fused = {"layers": [layer, {"type": "dense", "units": 1}], "features": 4, "seq_length": 9}
+    limits = {"memory_growth": True}, {"memory_limit_gib": 1}
     own = {
         "torch": [one | {"model": "fused", "mask": "right"}, one | {"cell": "rnn"}],
-        "tensorflow": [one | {"memory_growth": True}, one | {"memory_limit_gib": 1}],
+        "tensorflow": [one | {"check": False} | each for each in limits],
     }
     card.matrix(
         one | {"cell": "gru", "mask": "right", "cudnn": [True, False]},
+        one | {"precision": "float16", "mask": "right"},
         one | {"precision": "bfloat16", "read_loss": False},
         *own[framework],
         models={"fused": fused},
     )
-    assert "PASSED on the GPU: 5 passed." in card.run(tier="gpu")
+    assert "PASSED on the GPU: 6 passed." in card.run(tier="gpu")
+    for attempt in card.attempts():
+        assert bool(attempt["proof"]["backward"]) == ("nocudnn" not in attempt["case"])
+
+
+def test_a_card_that_never_repeats_itself_raises_no_alarm(card):
+    command = [card.pythons["torch"], "-m", "tests.support.healthy", "torch", "gpu", "0", "12"]
+    said = subprocess.check_output(command, env=card.env | {"STANDIN_NOISE": "1"}, text=True)
+    assert re.search("^lap float32 weights: [1-9]", said, re.M)
 
 
 def test_a_control_is_not_failed_by_cublas_in_tf32(card):
@@ -82,8 +75,10 @@ def test_memory_limits_hold_where_nvml_gives_no_size(card, gpus, framework):
 
 def test_the_models_that_people_have_go_through_cudnn(card, framework):
     card.matrix(*(case | {"framework": framework} for case in CASES), models=MODELS)
-    tally = {"tensorflow": "1 failed as expected, 6 passed, 1", "torch": "6 passed, 2"}[framework]
-    assert f"PASSED on the GPU: {tally} left out." in card.run(tier="gpu")
+    card.run(tier="gpu", code=int(framework == "tensorflow"))
+    failed = [a for a in card.attempts() if a["outcome"] != "passed" and not a["excuse"]]
+    assert all(attempt["known_faults"] == ["mask-dropped"] for attempt in failed)
+    assert sum(a["outcome"] == "passed" for a in card.attempts()) == 6 - len(failed)
     proofs = {a["case"]: a["proof"] for a in card.attempts() if a["outcome"] == "passed"}
     for case, proof in proofs.items():
         assert bool(proof["forward"]) == ("recurrent-dropout" not in case)

@@ -1,71 +1,23 @@
-"""Real releases of Keras, good and bad. These download its wheels."""
-
-import os
-import subprocess
-from pathlib import Path
+"""A few real releases, which these download. tests/releases has all the others."""
 
 import pytest
 
 from repro.cases.matrix import load_matrix
 from repro.common.paths import MATRICES
-from repro.diagnosis.clues import Clues
-from repro.diagnosis.diagnose import diagnose
-from repro.diagnosis.explanation import as_json
-from repro.diagnosis.known_faults import for_versions, known_faults
-from tests.support.project import CUDA_PYTHONS as PYTHONS
-
-REGRESSIONS = load_matrix("regressions", ["gpu"])
-INTERPRETERS = PYTHONS | {"keras-torch": PYTHONS["torch"]}
+from tests.support.triage import CASE
 
 
-@pytest.fixture
-def online(card, tmp_path_factory):
-    """The tests share a cache, so that a release is installed and compiled once."""
-    card.env = {k: v for k, v in card.env.items() if not k.startswith("PIP_")}
-    card.env |= {k: v for k, v in os.environ.items() if k.startswith("PIP_")}
-    card.env["REPRO_CACHE"] = str(tmp_path_factory.getbasetemp() / "releases")
-    card.pythons = INTERPRETERS
-    return card
-
-
-@pytest.mark.parametrize("name", dict.fromkeys(case.name for case in REGRESSIONS))
-def test_a_fault_shows_on_its_bad_release_and_not_on_its_good_one(online, name):
-    cases = [case for case in REGRESSIONS if case.name == name]
+@pytest.mark.parametrize("release", ["3.7.0", "3.13.2"])
+def test_the_faults_of_a_release_are_found_and_named(online, release):
+    cases = [case for case in load_matrix("regressions", ["gpu"]) if case.expect]
+    cases = [case for case in cases if case.pins == (f"keras=={release}",)]
     online.run("--matrix=regressions", *(f"--case={case.id}" for case in cases), tier="gpu")
-    bad, *good = online.attempts()
-    assert (bad["excuse"], name in bad["known_faults"]) == ("expected", True)
-    assert [each["outcome"] for each in good] == ["passed"] * len(cases[1:])
-
-    # The plain script shows the same, with nothing of the product's but the release's folder.
-    for case in cases:
-        release = case.pins[0].partition("==")[2]
-        folder, *_ = Path(online.env["REPRO_CACHE"]).glob(f"*/overlays/keras-{release}-*")
-        env = online.env | {"PYTHONPATH": f"{folder}:{online.env['PYTHONPATH']}"}
-        script = [INTERPRETERS[case.framework], MATRICES / "regressions" / f"{name}.py"]
-        done = subprocess.run(script, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        assert bool(done.returncode) == bool(case.expect), done.stdout.decode()
-        if case.expect and b"Traceback" in done.stdout:
-            found = as_json(diagnose([f"keras {release}\n".encode(), done.stdout]))["known_faults"]
-            assert known_faults()[name] in found
-        elif case.expect and known_faults()[name].cause != "fallback":  # a silent wrong answer
-            clues = Clues(framework=case.framework, keras=release)
-            assert known_faults()[name] in for_versions(clues)
+    for case, attempt in zip(cases, online.attempts(), strict=True):
+        assert (attempt["excuse"], case.name in attempt["known_faults"]) == ("expected", True)
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "faults"),
-    [
-        ("torch", [], set()),
-        ("tensorflow", ["--with=keras==3.15.1"], {"initial-state-drops-mask"}),
-        ("keras-torch", ["--with=keras==3.16.0"], {"initial-state-drops-mask", "mask-dropped"}),
-    ],
-)
-def test_features_fails_only_by_known_faults(online, name, options, faults):
-    online.patience = 1200
-    online.run("--matrix=features", f"--framework={name}", *options, tier="gpu", code=bool(faults))
-    failed = [a for a in online.attempts() if a["outcome"] != "passed" and not a["excuse"]]
-    assert all(faults & set(attempt["known_faults"]) for attempt in failed)
-    assert {fault for attempt in failed for fault in attempt["known_faults"]} == faults
+def test_features_passes_in_torch(card):
+    card.run("--matrix=features", "--framework=torch", tier="gpu")
 
 
 def test_keras_on_torch_cannot_swallow_an_error_of_cudnn(online):
@@ -79,6 +31,14 @@ def test_keras_on_torch_cannot_swallow_an_error_of_cudnn(online):
 def test_watch_sees_whether_keras_on_torch_keeps_cudnns_result(online, release, cudnn):
     script = MATRICES / "regressions" / "keras-on-torch-no-cudnn.py"
     online.repro(
-        "watch", f"--with=keras=={release}", "--", PYTHONS["torch"], script, code=1 - cudnn
+        "watch", f"--with=keras=={release}", "--", online.pythons["torch"], script, code=1 - cudnn
     )
     assert [call["cudnn"] for call in online.attempts()[0]["calls"]] == [cudnn]
+
+
+def test_an_older_cudnn_overrides_torchs_pin(online):
+    online.matrix(CASE)
+    online.run("--with=nvidia-cudnn-cu13==9.20", tier="gpu")
+    (attempt,) = online.attempts()
+    assert attempt["stack"]["cudnn"] == "9.20.0"
+    assert attempt["loaded"] == {"nvidia-cudnn-cu13": "9.20.0.48"}

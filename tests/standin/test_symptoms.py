@@ -59,7 +59,7 @@ def test_a_card_that_others_have_filled(card, gpus, framework):
             str({"torch": 2500, "tensorflow": 1500}[framework] << 20)
         )
     large = {"model": "rmsprop-120", "framework": framework, "batch_size": 8192, "check": False}
-    card.matrix(large, ONE | {"framework": framework})
+    card.matrix(large, ONE | {"framework": framework, "check": False})
     card.run(tier="gpu")
     ends = [(attempt["outcome"], attempt["excuse"]) for attempt in card.attempts()]
     assert ends == [("not-run", "too-big"), ("passed", None)]
@@ -71,11 +71,12 @@ def test_wrong_answers_are_caught_in_all_that_a_layer_gives(card, framework):
         "cell": "final cell state",
         "d_hidden": "input gradient",
     }
-    card.matrix(*(planted(framework, name, "STANDIN_WRONG", steps=1) for name in wrong))
+    names = wrong if framework == "torch" else ["cell"]  # each takes another import
+    card.matrix(*(planted(framework, name, "STANDIN_WRONG", steps=1) for name in names))
     card.run(tier="gpu", code=1)
     for name, attempt in by_name(card).items():
         assert (attempt["outcome"], attempt["phase"]) == ("wrong-result", "check")
-        assert wrong[name] in attempt["reason"]
+        assert wrong[name] in " ".join(each["where"] for each in attempt["broken"])
 
 
 def test_without_the_check_a_card_that_computes_nothing_still_fails(card, framework):

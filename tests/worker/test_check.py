@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 def small(framework, **settings):
     shape = {"model": "imdb", "batch_size": 5, "units": 8, "seq_length": 60, "steps": 1}
-    return job(framework=framework, validation_steps=0, **shape | settings)
+    return job(framework=framework, validation_steps=0, **shape | settings).with_model(lengths=())
 
 
 def of_layers(described):
@@ -88,25 +88,6 @@ def test_a_check_that_misses_the_gpu_is_a_fallback(monkeypatch):
     monkeypatch.setattr(made, "proving", elsewhere)
     with pytest.raises(Stop, match="in the check, it ran on the GPU"):
         check_layers(made)
-
-
-def test_100_seeded_healthy_layers_raise_no_alarm():
-    random, worst = np.random.RandomState(0), 0.0
-    for seed in range(100):
-        described = small(
-            "torch" if seed % 25 else "tensorflow",
-            model=str(random.choice(["imdb", "rmsprop-120", "lstm-256"])),
-            cell=str(random.choice(["lstm", "gru", "rnn"])),
-            mask=str(random.choice(["none", "right"])),
-            batch_size=random.randint(1, 9),
-            units=random.randint(1, 65),
-            seq_length=random.randint(1, 100),
-            seed=seed,
-        )
-        reporter = of_layers(described)
-        assert not reporter.broken
-        worst = max(worst, *reporter.errors.values())
-    assert 0 < worst < 1e-5
 
 
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])

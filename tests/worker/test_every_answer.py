@@ -139,7 +139,7 @@ def test_relu_gradients_are_compared(monkeypatch):
 
 
 def test_float16_may_skip_only_its_first_steps(monkeypatch):
-    plant(monkeypatch.setattr, "tensorflow", backward(lambda *_: np.inf))
+    plant(monkeypatch.setattr, "tensorflow", backward(lambda *_: 1e30))
     described = own(LSTM, DENSE, framework="tensorflow", precision="float16", check=False)
     assert not broken(described)
     assert "weights-move" in broken(described.with_model(steps=60))

@@ -73,7 +73,7 @@ def test_both_frameworks_agree_on_outputs_loss_and_gradients(settings):
         tf.convert_to_tensor(each).numpy()
         for each in tape.gradient(keras_loss, keras.trainable_weights)
     ]
-    (loss := in_torch.names["loss_of"](x, y)).backward()
+    (loss := in_torch.names["loss_of"](in_torch.names["forward"](x), x, y)).backward()
     pairs = zip(
         [
             in_torch.names["forward"](x).detach(),

@@ -176,7 +176,7 @@ FAULTS = [
     ("laps", "step 2 and step 4", wrong_once, own(GRU, DENSE)),
     ("loss", "the loss of a batch", loss_is_a_sum, own(GRU, DENSE)),
     ("loss", "the loss of a batch", loss_is_a_sum, own(GRU, DENSE, inference=True)),
-    ("step-gradient", "weight 3 of a gru layer", forgets_a_bias, own(GRU, DENSE)),
+    ("step-gradient", "weight 3 of a layer of type gru", forgets_a_bias, own(GRU, DENSE)),
     ("update", "after update 1 of adam", climbs, own(GRU, DENSE)),
     (
         "dropout-share",

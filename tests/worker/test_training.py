@@ -25,9 +25,9 @@ def test_the_models_that_people_have_pass_or_are_left_out_by_name(project):
     project.matrix(*CASES, models=MODELS)
     drops_masks = importlib.metadata.version("keras") == "3.16.0"
     out = project.run(code=int(drops_masks))
-    assert ("1 failed, 12" if drops_masks else "PASSED: 13") + " passed, 3 left out." in out
+    assert ("2 failed, 11" if drops_masks else "PASSED: 13") + " passed, 3 left out." in out
     assert all(
-        "mask-dropped" in each["known_faults"]
+        {broken["known_fault"] for broken in each["broken"]} == {"mask-dropped"}
         for each in project.attempts()
         if each["outcome"] == "wrong-result"
     )

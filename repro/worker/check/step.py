@@ -65,7 +65,7 @@ def _gradients(job: Job, kind: str, arrays: list[Array]) -> list[Part]:
     least = max(float(np.abs(each).max()) for each in arrays) / 4  # a few values may cancel out
     return [
         Part(
-            f"the gradient of weight {number} of a {kind} layer",
+            f"that of weight {number} of a layer of type {kind}",
             each,
             kind="gradient",
             least_scale=least,

@@ -134,7 +134,8 @@ class Subject:
         worst = int(errors[0] <= tolerance)
         measure, of = list(_MEASURES.items())[worst]
         at = ", ".join(f"{axis} {place}" for axis, place in zip(part.axes, index)) or index
-        where = f"{part.name} at {at} is off by {errors[worst]:.2g} of {of} in {precision}"
+        place = f" at {at}" * (right.size > 1)
+        where = f"{part.name}{place} is off by {errors[worst]:.2g} of {of} in {precision}"
         dealt = '[file["rows"]]' * bool(part.axes)
         off = f'(numpy(results[{number}]) - file["right"]{dealt}) * file["kept"]{dealt}'
         condition = f"{measure.format(off)} <= {tolerance * scales[worst]:.3g}"

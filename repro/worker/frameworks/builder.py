@@ -127,8 +127,8 @@ class Builder:
         """After `weight_access`. It gives the weights after a step with `pattern` as gradients."""
         raise NotImplementedError
 
-    def as_graph(self) -> Lines:
-        """After a test: compile `run`, where the backend's `proving` does."""
+    def as_graph(self, function: str = "run") -> Lines:
+        """Compile a function, where the framework compiles its training step."""
         return []
 
     def own_weights(self, layer: Layer, weights: Weights, gradient: bool = False) -> list[Array]:

@@ -223,9 +223,10 @@ class KerasBuilder(Builder):
     def update_test(self) -> Lines:
         return lines(f"""
             optimizer, numpy = {self._optimizer}, np.asarray
+            def update(gradients): optimizer.apply_gradients(zip(gradients, model.trainable_weights))
+            {"".join(self.as_graph("update"))}
             def run(data):
-                gradients = [{self.TENSOR}(np.resize(data["pattern"], each.shape)) for each in weights()]
-                optimizer.apply_gradients(zip(gradients, model.trainable_weights))
+                update([{self.TENSOR}(np.resize(data["pattern"], each.shape)) for each in weights()])
                 return weights()""")
 
     def own_states(self, states: list[Array]) -> list[Array]:

@@ -53,5 +53,5 @@ class Builder(KerasBuilder):
             f"return outputs + tape.gradient([{of}], [*given, *layer.trainable_weights], [{by}])",
         ]
 
-    def as_graph(self) -> Lines:
-        return ["run = tf.function(run, autograph=False)"]
+    def as_graph(self, function: str = "run") -> Lines:
+        return [f"{function} = tf.function({function}, autograph=False)"]

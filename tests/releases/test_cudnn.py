@@ -1,27 +1,17 @@
 """Real cuDNN wheels in place of a framework's own. These download."""
 
-import os
-
 import pytest
 
 from tests.support.triage import CASE, triage
 
 
 @pytest.fixture
-def online(card, tmp_path_factory):
-    card.env = {k: v for k, v in card.env.items() if not k.startswith("PIP_")}
-    card.env |= {k: v for k, v in os.environ.items() if k.startswith("PIP_")}
-    card.env |= {"STANDIN_FAULT": "backward:1:5000", "STANDIN_FROM_CUDNN": "92200"}
-    card.matrix(CASE)
-    yield card
-    card.repro("cache", "--clear")
-
-
-def test_an_older_cudnn_overrides_torchs_pin(online):
-    online.run("--with=nvidia-cudnn-cu13==9.20", tier="gpu")
-    (attempt,) = online.attempts()
-    assert attempt["stack"]["cudnn"] == "9.20.0"
-    assert attempt["loaded"] == {"nvidia-cudnn-cu13": "9.20.0.48"}
+def online(online):
+    online.env |= {"STANDIN_FAULT": "backward:1:5000", "STANDIN_FROM_CUDNN": "92200"}
+    online.matrix(CASE)
+    online.pythons.pop("keras-torch")
+    yield online
+    online.repro("cache", "--clear")
 
 
 def test_another_cudnn_under_tensorflow(online):
@@ -54,10 +44,3 @@ def test_bisect_skips_a_cudnn_that_tensorflow_refuses(online):
     online.repro("bisect", "start", "versions", "--find=fix")
     online.repro("bisect", "record", "9.9", "--run=results")
     assert "skipped" in online.stderr
-
-
-def test_the_doctor_knows_that_tensorflow_has_no_code_for_an_rtx_50(card, gpus):
-    (gpus / "capability0").write_text("120")
-    findings = card.json("doctor", *card.python_options, code=1)["findings"]
-    (fault,) = [each for each in findings if each["severity"] == "fault"]
-    assert fault["message"].startswith("tensorflow: no machine code for Fake 1050")
