@@ -174,6 +174,6 @@ _TABLE = [
     Axis("memory_limit_gib", _Gib, "limit{:g}gib", "memory limit"),
     Axis("memory_fraction", _Share, "fraction{:g}", "memory fraction"),
     Axis("memory_growth", bool, "growth", "memory growth"),
-    Axis("seed", Annotated[int, Meta(ge=0, lt=2**31)], "seed{}", None, "given"),
+    Axis("seed", Annotated[int, Meta(ge=0, lt=2**31)], "seed{}"),
 ]
 AXES = {axis.key: axis for axis in _TABLE}

@@ -65,8 +65,9 @@ def estimate(
             sequences += column * layer.units
     weights = 4 * parameter_count(model)
     moments = 0 if model.optimizer == "sgd" or inference else 2
-    # The states from which laps start, a second model, and a layer's whole input and output.
-    check = (4 * (2 + moments) + 4) * weights + copies if checked else 0
+    # The states from which laps start. After those, a layer's weights, input and output.
+    states = 2 if model.steps <= 7 else 4
+    check = max(states * (2 + moments) * weights, 2 * weights + copies) if checked else 0
     if inference:
         reserve = reserve if traits.reserves_in_inference else 0
         return Estimate(weights, reserve, workspace, sequences, 0, check)

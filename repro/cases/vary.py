@@ -73,7 +73,8 @@ def _varied(
             job = axis.write(job, changes[key])
         except ValueError as error:  # from the model's own rules
             raise InputError(f"{key}: {error}") from None
-        if axis.shown == "given" or (axis.shown == "changed" and job != unchanged):
+        is_shown = axis.shown == "given" or (axis.shown == "changed" and job != unchanged)
+        if is_shown or key == "seed":  # even 0 keeps it from drawing its own
             given.add(key)
     # What was at its default follows the default.
     if "cudnn" not in given and before.cudnn == (no_cudnn_path(before) is None):

@@ -1,5 +1,6 @@
 """The `repro` command. Commands import what they need when called, so that it starts fast."""
 
+import gc
 import io
 import os
 import sys
@@ -77,6 +78,7 @@ for module in (triage, shrink, export, explain, run, report, compare):
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports and journals make many objects, and little garbage
     sys.stdout = sys.stdout or io.TextIOWrapper(io.BytesIO())  # it is None after `>&-`
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a log may hold what a terminal's code page lacks
@@ -97,6 +99,7 @@ def main() -> None:
         sys.stdout.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
+    gc.freeze()  # or the exit would go through them all
     sys.exit(code)
 
 

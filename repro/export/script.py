@@ -17,10 +17,17 @@ from repro.report.rendering import render
 from repro.stacks.builds import rules
 from repro.stacks.overlay import computing_package
 from repro.worker.frameworks import TRAITS, builder_of
-from repro.worker.frameworks.builder import NEWEST
+from repro.worker.frameworks.builder import NEWEST, for_step_test
 from repro.worker.job import Job, changed
+from repro.worker.tolerance import BOUNDS
 
-_NOT_FOR_A_MODEL = ("watch", "launch", "survey", "replaced", "libraries")
+_NOT_FOR_A_MODEL = ("watch", "launch", "survey", "replaced")
+_REPEATS = """start, data = weights(), dict(zip("xy", batch(0)))
+first = run(data)
+for step in range(2, {} + 2):
+    print("step", step), set_weights(list(start))
+    if not all(abs(a - b).max() <= {} * abs(a).max() for a, b in zip(first, run(data))):
+        sys.exit("wrong-result: the same step from the same weights gave another result")"""
 
 
 def head(case: Case, framework: Framework, stack: Stack, clean: Callable[[str], str] = str) -> str:
@@ -96,9 +103,14 @@ def job_of(case: Case) -> Job:
 def training_lines(case: Case, attempt: Attempt | None = None) -> list[str]:
     """`attempt` gives the release of Keras, and what the script must look for."""
     job, stack = job_of(case), attempt.stack if attempt else Stack()
+    repeats = bool(attempt and "laps" in attempt.properties)
+    job = for_step_test(job) if repeats else job
     # Before 2.6, Keras was no package of its own, and had TensorFlow's release.
     builder = builder_of(job, release(stack.keras or stack.release) or NEWEST)
     lines = [*builder.imports(), *builder.settings(), *builder.whole(), *builder.batches()]
+    if repeats:
+        loop = _REPEATS.format(job.steps, BOUNDS["gradient"][job.precision][0])
+        return [*lines, *builder.weight_access(), *builder.step_test(), *loop.splitlines()]
     if attempt and attempt.outcome == "fallback":
         asked = job.cudnn and job.tier == "gpu"
         said = f"fallback: the graph that trains has {'no' if asked else 'an'} operation of cuDNN"

@@ -41,7 +41,8 @@ class Export:
         self._write(long if only_long else short)
         if not failure:
             return
-        if failure.signature.needs_check and failure.outcome != "fallback" and not only_long:
+        in_one_call = failure.phase == "check" and "laps" not in failure.properties
+        if in_one_call and failure.outcome != "fallback" and not only_long:
             lines = witness(model, failure, known.is_flaky, self.search)
             short = (
                 replace(short, script=short_script(start, lines), has_expected=True)

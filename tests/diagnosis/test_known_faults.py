@@ -18,7 +18,7 @@ from tests.support.runs import attempt, write_run
 
 KEYS = {*Clues.__struct_fields__, *Call.__dataclass_fields__, "masked", "through_cudnn"}
 KEYS |= {"failed", "outcome", "cause", "phase", "text", "broken", *Layer.__annotations__}
-KEYS |= {"autocast", "follows_another", "asked_for_cudnn"}
+KEYS |= {"autocast", "follows_another", "feeds_another", "loss_at_every_step", "asked_for_cudnn"}
 
 
 def test_each_has_a_source_real_keys_and_a_real_case():
@@ -39,7 +39,10 @@ def test_each_has_a_source_real_keys_and_a_real_case():
         ({"cudnn": "7.6.5", "cuda": "10.2"}, ["shared-cublas-handle"]),
         ({"driver": "445.75", "windows": True}, ["windows-driver"]),
         ({"framework": "tensorflow", "keras": "2.15.0"}, []),
-        ({"framework": "tensorflow", "keras": "3.15.1"}, ["initial-state-drops-mask"]),
+        (
+            {"framework": "tensorflow", "keras": "3.15.1"},
+            ["backward-mask", "initial-state-drops-mask"],
+        ),
         ({"driver": "445.75"}, []),
         ({"driver": "461.40", "windows": True}, []),
     ],

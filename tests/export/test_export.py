@@ -17,7 +17,7 @@ from repro.export.trial import last_logged_call
 from repro.records.journal import Stack
 from repro.worker.job import Job
 from tests.support.jobs import case
-from tests.support.project import TINY
+from tests.support.project import TINY, planted
 from tests.support.runs import CRASH, attempt, write_run
 
 SMALL = {"batch_size": 3, "units": 4, "seq_length": 12, "steps": 3, "seed": 5, "check": False}
@@ -29,16 +29,7 @@ def script(each, clean=str):
 
 @pytest.mark.parametrize("framework", ["tensorflow", "torch"])
 def test_a_long_script_gives_the_suites_losses_and_errors_without_the_product(project, framework):
-    project.matrix(
-        SMALL
-        | {
-            "model": "imdb",
-            "framework": framework,
-            "mask": "right",
-            "check": True,
-            "validation_steps": 1,
-        }
-    )
+    project.matrix(SMALL | {"model": "rmsprop-120", "framework": framework})
     project.run()
     (ran,) = project.attempts()
     project.repro("export", ran["case"], "--run=results", "--long")
@@ -148,3 +139,13 @@ def test_the_logged_call_is_the_last_that_computes_with_its_arguments():
     calls = [call("cudnnRNNForward", 1), call("cudnnRNNBackwardData_v8", 2)]
     log = "\n\n".join([*calls, call("cudnnSetRNNDescriptor_v8", 3), call("cudnnDestroy", 4)])
     assert last_logged_call(log) == calls[1]
+
+
+def test_a_step_that_is_wrong_now_and_then_exports_as_a_short_script(project):
+    project.matrix(TINY | {"env": planted("now-and-then"), "steps": 30})
+    assert "first differ at step 4 and step 19" in project.run(code=1)
+    assert "in 3 of 3 attempts" in project.repro("export", "--run=results")
+    script = (project.folder / "export/reproduce.py").read_text()
+    assert script.count("\n") <= 60
+    sound = script.replace("now-and-then", "none")
+    subprocess.run([sys.executable, "-c", sound], check=True, capture_output=True)

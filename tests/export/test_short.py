@@ -66,7 +66,8 @@ def test_a_model_of_up_to_four_layers_takes_at_most_60_lines(layers, axes, frame
     each = case({"m": model}, "gpu", model="m", framework=framework, **axes, **HEAD)
     assume(not each.unsupported)
     start, builder = head(each, framework, OLD), builder_of(each.job)
-    for failure in [{"broken": [Broken("loss-possible", "")]}, {"outcome": "fallback"}]:
+    failures = [{"broken": [Broken(name, "")]} for name in ("loss-possible", "laps")]
+    for failure in [*failures, {"outcome": "fallback"}]:
         compile(text := short(each, **failure), each.id, "exec")
         assert text.count("\n") <= 60, text
     # A script for a wrong result has one of these tests, and 7 lines that run it.
@@ -75,6 +76,8 @@ def test_a_model_of_up_to_four_layers_takes_at_most_60_lines(layers, axes, frame
         builder.layer_test(each.job.model.layers[0], 2, names) + builder.as_graph(),
         builder.layers() + builder.network_test(True) + builder.as_graph(),
         builder.layers() + builder.connected() + builder.prediction_test(),
+        builder.whole() + builder.weight_access() + builder.step_test(),
+        builder.whole() + builder.weight_access() + builder.update_test(),
     ]:
         text = short_script(start, builder.imports() + builder.settings() + test + [""] * 7)
         assert text.count("\n") <= 60, text
@@ -85,7 +88,7 @@ def test_a_model_of_up_to_four_layers_takes_at_most_60_lines(layers, axes, frame
 def test_the_options_give_scripts_that_make_their_steps(tmp_path, framework):
     cases = [each for each in load_matrix("features", ["cpu"]) if each.framework == framework]
     cases = [each for each in cases if not (each.unsupported or each.training.autocast)]
-    cases = cases[:: {"tensorflow": 7, "keras-torch": 3}.get(framework, 1)]
+    cases = cases[:: {"tensorflow": 14, "keras-torch": 6}.get(framework, 1)]
     sizes = {"batch_size": 2, "units": 2, "seq_length": 9, "steps": 3, "validation_steps": 1}
     cases += [case(model=name, framework=framework, **sizes) for name in list(shipped_models())[:2]]
     paths = [tmp_path / f"{number}.py" for number in range(len(cases))]

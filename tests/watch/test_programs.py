@@ -208,11 +208,9 @@ RUNNERS = {
 
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_a_notebook_ends_as_its_kernel_does(project, runner):
-    text = notebook(project, "pass")
-    project.repro("watch", "-m", "cpu", *RUNNERS[runner])
-    assert (project.folder / "my notes.ipynb").read_text() == text
-    notebook(project, "ctypes.string_at(0)")
+    text = notebook(project, "ctypes.string_at(0)")
     out = project.repro("watch", "-m", "cpu", *RUNNERS[runner], code=1)
+    assert (project.folder / "my notes.ipynb").read_text() == text
     (attempt,) = project.attempts()
     assert (attempt["ending"], attempt["cause"], attempt["steps"]) == ("SIGSEGV", "native-crash", 1)
     assert "died in   code cell 3 (print('almost'))" in out

@@ -42,6 +42,11 @@ FAULTS = {
     "a whole epoch": ("laps", forward(lambda n, rows, t: 1 - 2 * (100 < n <= 200)), {}),
     "one backward pass": ("laps", backward(lambda n, rows, t: 1 - 2 * (n == 77)), {}),
     "every tenth": ("laps", forward(lambda n, rows, t: 1 + (n % 10 == 0) * (rows == 5) / 2), {}),
+    "noise that sets in": (
+        "laps",
+        forward(lambda n, rows, t: 1 + (100 < n < 250) * np.sin(n * n + rows) / 100),
+        {},
+    ),
     "short lengths": (
         "output",
         forward(lambda n, rows, t: 0.5 if t < 20 else 1),

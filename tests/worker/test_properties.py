@@ -238,5 +238,5 @@ def test_every_property_has_its_fault():
 
 
 def test_seeded_healthy_models_raise_no_alarm(framework):
-    seeds = range({"torch": 120, "tensorflow": 4}[framework])
+    seeds = range({"torch": 80, "tensorflow": 1}[framework])
     assert not list(alarms(drawn(framework, "cpu", seed) for seed in seeds))

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..frameworks import builder_of
+from ..frameworks.builder import Lines, for_step_test
 from ..job import Array, Job, Mask
 from ..tolerance import Rounding
 from ..training.data import random_batch
@@ -15,24 +16,21 @@ from .network_reference import losses, outputs_of, updates
 from .problems import affordable_length, deals, distinct_rows, seeded_weights
 from .subject import Part, Subject, calibrated
 
-# Keras hands out no gradients, but after a step of plain descent this long the weights show them.
-_LONG_STEP = 1024.0
 _UPDATES, _PATTERN = 3, 251
 
 
 def check_step(trainer: Trainer) -> None:
-    job, random = trainer.job, np.random.RandomState(trainer.job.seed)
-    layers = tuple(x.without_dropout() for x in job.model.layers if x.type != "dropout")
-    job = job.with_model(
-        layers=layers, accuracy=False, lengths=(), seq_length=affordable_length(job)
+    job = for_step_test(trainer.job).with_model(
+        lengths=(), seq_length=affordable_length(trainer.job)
     )
+    layers, random = job.model.layers, np.random.RandomState(job.seed)
     # Frameworks differ on an empty row. If padding goes wrong, the rest may still be right.
     padded = job.mask != "none" and "padding" not in trainer.reporter.broken
     mask: Mask = "left" if job.mask == "left" else "right"
     drawn = replace(job, mask=mask if padded else "none").with_model(batch_size=distinct_rows(job))
     (x, y), deal = random_batch(drawn, random), deals(job, random)[1]
     weights = [seeded_weights(*pair, random) for pair in job.model.with_inputs()]
-    builder = builder_of(job.with_model(optimizer="sgd", learning_rate=_LONG_STEP), trainer.KERAS)
+    builder = builder_of(job, trainer.KERAS)
 
     def work_out(rounded: Rounding) -> list[Part]:
         outputs = outputs_of(job, weights, x, {}, rounded)
@@ -58,7 +56,7 @@ def check_step(trainer: Trainer) -> None:
     for number, part in enumerate(calibrated(work_out)):
         subject.compare("step-gradient" if number else "loss", number, part, "step ")
     if not job.inference:
-        _check_update(trainer, job, subject, before, own, random)
+        _check_update(trainer, subject, before, own, job.seed)
 
 
 def _gradients(job: Job, kind: str, arrays: list[Array]) -> list[Part]:
@@ -76,16 +74,16 @@ def _gradients(job: Job, kind: str, arrays: list[Array]) -> list[Part]:
 
 
 def _check_update(
-    trainer: Trainer,
-    job: Job,
-    built: Subject,
-    before: list[str],
-    weights: list[Array],
-    random: np.random.RandomState,
+    trainer: Trainer, built: Subject, before: Lines, weights: list[Array], seed: int
 ) -> None:
     """Each weight gets a pattern of gradients. They start at zero, where any step shows."""
-    job = job.with_model(learning_rate=max(job.model.learning_rate, 1e-4))  # or float16 has no room
-    builder, shape = builder_of(job, trainer.KERAS), (_UPDATES, _PATTERN)
+    rate = max(trainer.job.model.learning_rate, 1e-4)  # a smaller step is lost in float16
+    job = trainer.job.with_model(learning_rate=rate)
+    builder, shape, random = (
+        builder_of(job, trainer.KERAS),
+        (_UPDATES, _PATTERN),
+        np.random.RandomState(seed),
+    )
     gradients = (random.uniform(4, 16, shape) * random.choice([-1, 1], shape)).astype("float32")
     subject = Subject(trainer, builder, builder.update_test(), before, built.names)
     subject.start([0 * each for each in weights])

@@ -72,7 +72,7 @@ class Laps:
         self._trainer, self._job, self._reporter = trainer, trainer.job, trainer.reporter
         steps, cycle = trainer.job.steps, len(trainer.job.model.lengths)
         self._schedule = Schedule(min(steps, max(-(-steps // 2), _STARTS[1], cycle) | 1))
-        self._step = self._fresh = self._last_step = self.confirmed = 0
+        self._step = self._fresh = self._last_step = self._exact = self.confirmed = 0
         self._laps = {0: _Lap(0, trainer.save(), [])}  # those that await a run
         self._running: tuple[int, bool] | None = None
         self._answers: list[Any] = []
@@ -108,6 +108,7 @@ class Laps:
         if not self.is_broken:
             self._end_run()
             self._judge()
+        self._laps, self._held, self._compared = {}, None, None  # the check needs the room
 
     def _hold(self) -> None:
         """Validation and loaders change states and random numbers, perhaps in mid-lap."""
@@ -170,6 +171,7 @@ class Laps:
             if not (distances <= self._limits).all():
                 self._unread.append((first, repeat, differences))
                 continue
+            self._exact += not distances.any()
             counted = self._reporter.steps
             self.confirmed += len(range(counted)[first.start : first.stop])
             self.confirmed += len(range(counted)[repeat.start : repeat.stop])
@@ -186,9 +188,10 @@ class Laps:
         reruns = [self._rerun(lap, len(lap.runs[0].steps)) for _ in range(_RERUNS)]
         apart = self._between(lap, reruns)
         if apart.any(1).all():
-            # Noise is in every step. A fault that is only in every lap must not pass for it.
+            # Noise is in every step, from the first on. A frequent fault must not pass for it.
             singles = [self._rerun(lap, 1) for _ in range(_RERUNS)]
-            most = self._ceilings / (1 if self._between(lap, singles).any(1).all() else 25)
+            is_noisy = self._between(lap, singles).any(1).all() and self._exact < _RERUNS
+            most = self._ceilings / (1 if is_noisy else 25)
             # A relu that flips, or a step that float16 skips, is a rare leap.
             leaps = self._job.model.has_relu or self._job.is_half or not is_own
             wanted = most if leaps else np.minimum(most, _MARGIN * apart.min(0))

@@ -45,6 +45,8 @@ def plant_in_torch():
             name.endswith("worker.attempt") for name in sys.modules
         ):
             os.abort()
+        if fault == "now-and-then" and steps[0] == 3:
+            state = (state[0] * 1.5, state[1])
         if fault == "nan":
             state = (state[0] * float("nan"), state[1])
         return (output * 1.01 if fault.startswith("one-percent") else output), state
