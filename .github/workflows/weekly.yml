@@ -1,6 +1,6 @@
 name: weekly
 
-# What depends on other people's releases, and so can turn red with no change here.
+# What depends on other people's releases, or takes too long for every change.
 on:
   schedule:
     - cron: "23 4 * * 1"
@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        env: [newest, releases]
+        env: [newest, weekly]
     runs-on: ubuntu-latest
     timeout-minutes: 90
     steps:

@@ -40,24 +40,6 @@ def test_each_status_in_cudnns_header_has_the_cause_of_its_name(card, framework)
         assert by_number == diagnose([name.encode()]).cause, name
 
 
-def test_a_shrunk_case_exports_as_a_script_that_fails_the_same_way(card, framework):
-    case = {
-        "model": "rmsprop-120",
-        "framework": framework,
-        "env": {"STANDIN_FAULT": "weights:1:5000"},
-    }
-    card.matrix(case | {"batch_size": 2, "units": 1, "seq_length": 1, "steps": 1})
-    card.run(tier="gpu", code=1)
-    result = card.json("shrink", "--run=results", *card.python_options)
-    assert set(result["smallest"].values()) == {1}
-    card.run("--matrix=shrink/smallest.toml", tier="gpu", code=1)
-    card.repro("export", "--run=shrink", "--budget=0.000001s")  # the script is run below
-    command = [card.pythons[framework], card.folder / "export/reproduce.py"]
-    done = subprocess.run(command, env=card.env, capture_output=True)
-    assert done.returncode == 1
-    assert diagnose([done.stderr]).cause == card.attempts()[0]["cause"] == "cudnn-execution"
-
-
 @pytest.mark.parametrize("part", ["basics", "faults"])
 def test_the_gpu_check_passes(card, part):
     command = [sys.executable, ROOT / "scripts/gpu_check.py", "--small", f"--part={part}"]

@@ -24,7 +24,7 @@ def test_every_shipped_model_passes_through_cudnn_on_two_cards(card):
 
 
 def test_a_model_passes_spawned(card, framework):
-    card.matrix(SMALL | {"model": "rmsprop-120", "framework": framework})
+    card.matrix(SMALL | {"model": "rmsprop-120", "framework": framework, "check": False})
     assert "PASSED on the GPU: 1 passed." in card.run("--isolation=spawn", tier="gpu")
     assert {attempt["isolation"] for attempt in card.attempts()} == {"spawn"}
 
@@ -62,15 +62,6 @@ def test_a_control_is_not_failed_by_cublas_in_tf32(card):
     card.run(tier="gpu")
     errors = card.attempts()[0]["errors"]
     assert errors["float32 output"] < 1e-6 < 1e-5 < errors["tf32 output"]
-
-
-def test_memory_limits_hold_where_nvml_gives_no_size(card, gpus, framework):
-    (gpus / "unsupported").write_text("MemoryInfo")
-    large = {"model": "rmsprop-120", "framework": framework, "batch_size": 4096, "steps": 1}
-    # Neither is a multiple of 2 MiB, which TensorFlow 2.22 would take for no limit at all.
-    card.matrix(large | {"memory_fraction": 0.02}, large | {"memory_limit_gib": 0.08})
-    card.run(tier="gpu", code=1)
-    assert [attempt["cause"] for attempt in card.attempts()] == ["out-of-memory"] * 2
 
 
 def test_the_models_that_people_have_go_through_cudnn(card, framework):

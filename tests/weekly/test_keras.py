@@ -44,6 +44,7 @@ def test_a_fault_shows_on_its_bad_release_and_not_on_its_good_one(online, name):
 @pytest.mark.parametrize(
     ("name", "options", "faults"),
     [
+        ("torch", [], set()),
         ("tensorflow", ["--with=keras==3.15.1"], {"initial-state-drops-mask"}),
         ("keras-torch", ["--with=keras==3.16.0"], {"initial-state-drops-mask", "mask-dropped"}),
     ],
@@ -54,3 +55,12 @@ def test_features_fails_only_by_known_faults(online, name, options, faults):
     failed = [a for a in online.attempts() if a["outcome"] != "passed" and not a["excuse"]]
     assert all(faults & set(attempt["known_faults"]) for attempt in failed)
     assert {fault for attempt in failed for fault in attempt["known_faults"]} == faults
+
+
+@pytest.mark.parametrize(("release", "cudnn"), [("3.14.0", False), ("3.15.0", True)])
+def test_watch_sees_whether_keras_on_torch_keeps_cudnns_result(online, release, cudnn):
+    script = MATRICES / "regressions" / "keras-on-torch-no-cudnn.py"
+    online.repro(
+        "watch", f"--with=keras=={release}", "--", online.pythons["torch"], script, code=1 - cudnn
+    )
+    assert [call["cudnn"] for call in online.attempts()[0]["calls"]] == [cudnn]

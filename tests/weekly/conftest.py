@@ -1,4 +1,4 @@
-"""Other people's frozen releases, over the stand-in. `tox run -e releases` runs these."""
+"""Old releases and long searches, over the stand-in. `tox run -e weekly` runs these."""
 
 from tests.support.project import CUDA_PYTHONS
 

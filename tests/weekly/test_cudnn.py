@@ -44,3 +44,10 @@ def test_bisect_skips_a_cudnn_that_tensorflow_refuses(online):
     online.repro("bisect", "start", "versions", "--find=fix")
     online.repro("bisect", "record", "9.9", "--run=results")
     assert "skipped" in online.stderr
+
+
+def test_an_older_cudnn_overrides_torchs_pin(online):
+    online.run("--with=nvidia-cudnn-cu13==9.20", tier="gpu")
+    (attempt,) = online.attempts()
+    assert attempt["stack"]["cudnn"] == "9.20.0"
+    assert attempt["loaded"] == {"nvidia-cudnn-cu13": "9.20.0.48"}
