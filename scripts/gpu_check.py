@@ -30,7 +30,7 @@ from repro.worker.tolerance import BOUNDS
 
 Table = dict[str, Any]
 Completed = subprocess.CompletedProcess[str]
-ONE = {"model": "lstm-256", "steps": 10}
+ONE = {"model": "lstm-256", "steps": 10, "seed": 0}
 SMALL = {"batch_size": 3, "units": 8, "seq_length": 12, "steps": 2, "validation_steps": 1}
 PART_SECONDS = 440  # and up to 30 more to stop a run
 ASSERT = "import torch; torch.ones(2).cuda()[torch.tensor([5]).cuda()]; torch.cuda.synchronize()"

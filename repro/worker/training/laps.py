@@ -81,7 +81,8 @@ class Laps:
         self._compared: _Lap | None = None  # the latest
         self._unread: list[tuple[range, range, Any]] = []
         bounds = [BOUNDS[kind][self._job.precision] for kind in ("answers", "weights")]
-        self._limits, self._ceilings = np.transpose(bounds)
+        self._floors, self._ceilings = np.transpose(bounds)
+        self._limits = self._floors
 
     @property
     def is_broken(self) -> bool:
@@ -187,15 +188,8 @@ class Laps:
         is_own = self._unread[0][0] == lap.runs[0].steps  # unless nobody waited for the device
         reruns = [self._rerun(lap, len(lap.runs[0].steps)) for _ in range(_RERUNS)]
         apart = self._between(lap, reruns)
-        if apart.any(1).all():
-            # Noise is in every step, from the first on. A frequent fault must not pass for it.
-            singles = [self._rerun(lap, 1) for _ in range(_RERUNS)]
-            is_noisy = self._between(lap, singles).any(1).all() and self._exact < _RERUNS
-            most = self._ceilings / (1 if is_noisy else 25)
-            # A relu that flips, or a step that float16 skips, is a rare leap.
-            leaps = self._job.model.has_relu or self._job.is_half or not is_own
-            wanted = most if leaps else np.minimum(most, _MARGIN * apart.min(0))
-            self._limits = np.maximum(self._limits, wanted)
+        if apart.any():
+            self._limits = np.maximum(self._limits, self._calibrated(lap, apart, is_own))
         if self._read():
             return
         first, repeat, differences = self._unread[0]
@@ -206,6 +200,17 @@ class Laps:
                 if (self._between(lap, [run, reruns[0]]) <= self._limits).all():
                     again += f", which all agree with {_named(run.steps)}"
         self._reporter.broke("laps", f"{self._where(first, repeat, differences)}. {again}")
+
+    def _calibrated(self, lap: _Lap, apart: Array, is_own: bool) -> Any:
+        """Noise is in every step, from the first on. A frequent fault must not pass for it."""
+        modest = np.maximum(self._ceilings / 25, 4 * self._floors)
+        singles = self._between(lap, [self._rerun(lap, 1) for _ in range(_RERUNS)])
+        if self._exact >= _RERUNS or not (apart.any(1).all() and singles.any(1).all()):
+            return modest
+        # A relu that flips, or a step that float16 skips, is a leap that reruns seldom show.
+        if self._job.model.has_relu or self._job.is_half or not is_own:
+            return self._ceilings
+        return np.clip(_MARGIN * apart.min(0), modest, self._ceilings)
 
     def _where(self, first: range, repeat: range, differences: Any) -> str:
         (answers, weights), by_step = self._shares(differences)

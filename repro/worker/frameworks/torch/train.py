@@ -88,7 +88,8 @@ class Trainer(OnTorch):
         chosen = [next(each.parameters()) for each in layers if isinstance(each, torch.nn.RNNBase)]
         chosen.append(list(layers.parameters())[-1])
         if self.job.model.optimizer == "sgd":  # its steps can be too small for the weights to show
-            chosen = [w if w.grad is None else torch.where(w.grad != 0, w.grad, w) for w in chosen]
+            is_taken = [w.grad is not None and torch.isfinite(w.grad).all() for w in chosen]
+            chosen = [w.where(w.grad == 0, w.grad) if on else w for w, on in zip(chosen, is_taken)]
         return [to_numpy(weight).copy() for weight in chosen]
 
     def loss_scale(self) -> float:
