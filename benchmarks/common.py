@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from repro.cases.matrix import load_matrix
-from repro.export.script import script
+from repro.export.script import short_script, training_lines
 from tests.support.project import Project
 
 TIER = "gpu" if "gpu" in sys.argv else "cpu"
@@ -55,4 +55,4 @@ def clocked_script(folder, framework, sizes=None):
     entry = {"model": "lstm-256", "framework": framework, "steps": 300, "check": False}
     folder.matrix(entry | (sizes or {}))
     (case,) = load_matrix(str(folder.folder / "m.toml"), [TIER])
-    return script(case).replace("\nimport os, sys\n", CLOCK, 1)
+    return short_script(CLOCK, training_lines(case))

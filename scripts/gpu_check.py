@@ -76,7 +76,7 @@ class Check:
         self._claim("Xids were watched", all(a.gpu and a.gpu.xid_sources for a in ran))
         self._claim("attempts were forked", all(a.isolation == "fork" for a in ran), run.notes)
 
-        spawned = self._run("spawn", {"cases": [ONE]}, "--isolation=spawn", "--no-check")
+        spawned = self._run("spawn", {"cases": [ONE]}, "--isolation=spawn")
         forked = {attempt.case: attempt.first_loss for attempt in ran}
         pairs = [(attempt.first_loss, forked[attempt.case]) for attempt in _ran(spawned)]
         self._claim("fork and spawn agree", all(a is not None and a == b for a, b in pairs), pairs)

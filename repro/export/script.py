@@ -5,6 +5,7 @@ import os
 import pprint
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from repro.cases.case import Case
 from repro.cases.variables import changes_behaviour, decides_what_loads, is_secret
@@ -17,17 +18,17 @@ from repro.report.rendering import render
 from repro.stacks.builds import rules
 from repro.stacks.overlay import computing_package
 from repro.worker.frameworks import TRAITS, builder_of
-from repro.worker.frameworks.builder import NEWEST, for_step_test
+from repro.worker.frameworks.builder import NEWEST, Builder
 from repro.worker.job import Job, changed
 from repro.worker.tolerance import BOUNDS
 
 _NOT_FOR_A_MODEL = ("watch", "launch", "survey", "replaced")
-_REPEATS = """start, data = weights(), dict(zip("xy", batch(0)))
-first = run(data)
+_REPEATS = """data = {{name: np.random.randn(*shape).astype("float32") for name, shape in {}}}
+first = [numpy(each) for each in run(data)]
 for step in range(2, {} + 2):
-    print("step", step), set_weights(list(start))
-    if not all(abs(a - b).max() <= {} * abs(a).max() for a, b in zip(first, run(data))):
-        sys.exit("wrong-result: the same step from the same weights gave another result")"""
+    print("step", step)
+    if not all(abs(a - numpy(b)).max() <= {} * abs(a).max() for a, b in zip(first, run(data))):
+        sys.exit("wrong-result: the same call gave another result")"""
 
 
 def head(case: Case, framework: Framework, stack: Stack, clean: Callable[[str], str] = str) -> str:
@@ -103,19 +104,26 @@ def job_of(case: Case) -> Job:
 def training_lines(case: Case, attempt: Attempt | None = None) -> list[str]:
     """`attempt` gives the release of Keras, and what the script must look for."""
     job, stack = job_of(case), attempt.stack if attempt else Stack()
-    repeats = bool(attempt and "laps" in attempt.properties)
-    job = for_step_test(job) if repeats else job
     # Before 2.6, Keras was no package of its own, and had TensorFlow's release.
     builder = builder_of(job, release(stack.keras or stack.release) or NEWEST)
     lines = [*builder.imports(), *builder.settings(), *builder.whole(), *builder.batches()]
-    if repeats:
-        loop = _REPEATS.format(job.steps, BOUNDS["gradient"][job.precision][0])
-        return [*lines, *builder.weight_access(), *builder.step_test(), *loop.splitlines()]
+    if attempt and "laps" in attempt.properties:
+        return [*builder.imports(), *builder.settings(), *_repeats(builder)]
     if attempt and attempt.outcome == "fallback":
         asked = job.cudnn and job.tier == "gpu"
         said = f"fallback: the graph that trains has {'no' if asked else 'an'} operation of cuDNN"
         return [*lines, *builder.proof(), f"if through_cudnn != {asked}: sys.exit({said!r})"]
     return lines + builder.loop(bool(attempt and "loss-possible" in attempt.properties))
+
+
+def _repeats(builder: Builder) -> list[str]:
+    """One call of the first recurrent layer, made again and again."""
+    job, places = builder.job, (builder.model.batch_size, builder.model.seq_length)
+    layer, width = next(pair for pair in job.model.with_inputs() if pair[0].is_recurrent)
+    layer, shapes = replace(layer.without_dropout(), stateful=False), {"x": (*places, width)}
+    shapes |= {} if job.inference else {"gradient_0": (*places, layer.width)}
+    loop = _REPEATS.format(list(shapes.items()), job.steps, BOUNDS["gradient"][job.precision][0])
+    return [*builder.layer_test(layer, width, shapes), *builder.as_graph(), *loop.splitlines()]
 
 
 def short_script(head: str, lines: list[str]) -> str:

@@ -145,7 +145,7 @@ def test_a_step_that_is_wrong_now_and_then_exports_as_a_short_script(project):
     project.matrix(TINY | {"env": planted("now-and-then"), "steps": 30})
     assert "first differ at step 4 and step 19" in project.run(code=1)
     assert "in 3 of 3 attempts" in project.repro("export", "--run=results")
-    script = (project.folder / "export/reproduce.py").read_text()
-    assert script.count("\n") <= 60
-    sound = script.replace("now-and-then", "none")
-    subprocess.run([sys.executable, "-c", sound], check=True, capture_output=True)
+    script = project.folder / "export/reproduce.py"
+    assert script.read_text().count("\n") <= 60
+    script.write_text(script.read_text().replace("now-and-then", "none"))
+    subprocess.run([sys.executable, script], check=True, capture_output=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..frameworks import builder_of
-from ..frameworks.builder import Lines, for_step_test
+from ..frameworks.builder import Lines
 from ..job import Array, Job, Mask
 from ..tolerance import Rounding
 from ..training.data import random_batch
@@ -19,10 +19,14 @@ from .subject import Part, Subject, calibrated
 _UPDATES, _PATTERN = 3, 251
 
 
+def _plain(job: Job) -> Job:
+    """Keras hands out no gradients, but its weights show them after a long step of plain SGD."""
+    layers = tuple(x.without_dropout() for x in job.model.layers if x.type != "dropout")
+    return job.with_model(layers=layers, accuracy=False, optimizer="sgd", learning_rate=1024.0)
+
+
 def check_step(trainer: Trainer) -> None:
-    job = for_step_test(trainer.job).with_model(
-        lengths=(), seq_length=affordable_length(trainer.job)
-    )
+    job = _plain(trainer.job).with_model(lengths=(), seq_length=affordable_length(trainer.job))
     layers, random = job.model.layers, np.random.RandomState(job.seed)
     # Frameworks differ on an empty row. If padding goes wrong, the rest may still be right.
     padded = job.mask != "none" and "padding" not in trainer.reporter.broken

@@ -50,12 +50,6 @@ def numbered(names: Iterable[str], kind: str) -> list[str]:
     return sorted(name for name in names if name.startswith(kind))
 
 
-def for_step_test(job: Job) -> Job:
-    """Keras hands out no gradients, but after a long step of plain descent its weights show them."""
-    layers = tuple(x.without_dropout() for x in job.model.layers if x.type != "dropout")
-    return job.with_model(layers=layers, accuracy=False, optimizer="sgd", learning_rate=1024.0)
-
-
 class Builder:
     """`keras` is the release of Keras that will run the lines."""
 
@@ -116,7 +110,7 @@ class Builder:
         raise NotImplementedError
 
     def step_test(self) -> Lines:
-        """After `weight_access`, of `for_step_test`. It gives the loss and the weights' gradients."""
+        """After `weight_access`, with plain descent. It gives the loss and the weights' gradients."""
         test = """
             def run(data):
                 before = weights()

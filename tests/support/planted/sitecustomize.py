@@ -8,10 +8,12 @@ import sys
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
+import itertools
+
 import faults
 
 PLANTED = os.environ.get("PLANTED", "none").split(",")
-kept, steps = [], [0]
+kept, steps, calls = [], [0], itertools.count(1)
 
 
 def before_step(fault):
@@ -45,7 +47,7 @@ def plant_in_torch():
             name.endswith("worker.attempt") for name in sys.modules
         ):
             os.abort()
-        if fault == "now-and-then" and steps[0] == 3:
+        if fault == "now-and-then" and next(calls) == 4:
             state = (state[0] * 1.5, state[1])
         if fault == "nan":
             state = (state[0] * float("nan"), state[1])
