@@ -173,8 +173,7 @@ class Builder(builder.Builder):
 
     def loop(self, needs_possible_loss: bool) -> Lines:
         return lines(f"""
-            for step in range({self.model.steps}):
-                x, y = batch(step)
+            for step, (x, y) in enumerate(map(batch, range({self.model.steps}))):
                 loss = loss_of(forward(x), x, y)
                 {"optimizer.zero_grad(), descend(loss)" * (not self.job.inference)}
                 print("step", step + 1{', "loss", loss.item()' * self.job.read_loss})
