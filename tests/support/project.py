@@ -1,5 +1,6 @@
 """A user's folder, in which the tests run the real commands."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -121,8 +122,11 @@ class Project:
         return {a["case"].rpartition("-")[0]: a for a in self.attempts()}
 
     def checkpoints(self):
-        files = self.folder.glob("results/*/logs/*.checkpoint")
-        return [json.loads(text)["steps"] for file in files if (text := file.read_text())]
+        texts = []
+        for file in self.folder.glob("results/*/logs/*.checkpoint"):
+            with contextlib.suppress(FileNotFoundError):  # its attempt has just ended
+                texts.append(file.read_text())
+        return [json.loads(text)["steps"] for text in texts if text]
 
     def processes(self):
         """Those that this project's commands started, at any remove."""
