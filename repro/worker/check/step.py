@@ -40,7 +40,7 @@ def check_step(trainer: Trainer) -> None:
         outputs = outputs_of(job, weights, x, {}, rounded)
         answer, kept, _ = outputs[-1]
         counts = np.bincount(deal).reshape(-1, *[1] * (kept.ndim - 1))
-        shares = counts * kept / (counts * (kept | builder.averages_over_padding)).sum()
+        shares = counts * kept / (counts * kept).sum()
         each, gradient = losses(job.model, answer, y)
         loss = np.array([(each * shares).sum()])
         gradient = gradient * shares[..., None]

@@ -53,8 +53,6 @@ def numbered(names: Iterable[str], kind: str) -> list[str]:
 class Builder:
     """`keras` is the release of Keras that will run the lines."""
 
-    averages_over_padding = False  # its masked loss is divided by all time steps
-
     def __init__(self, job: Job, keras: tuple[int, ...] = NEWEST) -> None:
         self.job, self.model, self.keras = job, job.model, keras
 

@@ -20,10 +20,6 @@ class KerasBuilder(Builder):
     NUMPY = TENSOR = ""  # the line that defines `numpy`, and the function that makes a tensor
 
     @property
-    def averages_over_padding(self) -> bool:  # type: ignore[override]
-        return self.keras < (2, 10)
-
-    @property
     def _optimizer(self) -> str:
         return call(
             f"keras.optimizers.{OPTIMIZERS[self.model.optimizer]}", self.model.learning_rate
