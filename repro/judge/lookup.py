@@ -27,10 +27,10 @@ def with_advice(attempt: Attempt, case: Case, diagnosis: Diagnosis) -> Attempt:
     failure = {key: getattr(attempt, key) for key in ("failed", "outcome", "cause", "phase")}
     failure |= {"broken": attempt.properties} | ({"device": device} if device else {})
     known = matching(clues, [*calls, *diagnosis.calls], failure, diagnosis.texts)
+    anyway = matching(clues, calls, failure | {"broken": []}) if attempt.broken else []
 
     def explained(broken: Broken) -> Broken:
         faults = matching(clues, calls, failure | {"broken": [broken.property]})
-        anyway = matching(clues, calls, failure | {"broken": []})
         name = next((fault.name for fault in faults if fault not in anyway), None)
         return dataclasses.replace(broken, known_fault=name)
 
