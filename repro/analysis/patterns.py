@@ -33,7 +33,7 @@ def _traits(case: Case, host: str | None) -> Traits:
     env = " ".join(f"{key}={value}" for key, value in case.env.items())
     traits: Traits = {"host": host, "variables": env or "unset"}
     traits["release"] = " ".join(case.pins) or "as installed"
-    if case.training:
+    if case.training and not case.law:
         traits |= {a.noun: _plain(a.read(case.training)) for a in AXES.values() if a.noun}
     return traits
 

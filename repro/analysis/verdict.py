@@ -79,7 +79,7 @@ def _doubt(passed: Attempt, case: Case) -> str | None:
         silent = job.progress is not None and not passed.steps
         unseen = calls.doubt_about(passed, case.tier) if job.watch else None
         return unseen or ("passed, but the progress pattern counted no step" if silent else None)
-    if not job.check:
+    if not job.check and not job.law:
         return "ANSWERS WERE NOT CHECKED (--no-check, or check = false)"
     if passed.steps and not passed.confirmed_steps:
         return worth(passed, case).reason

@@ -93,6 +93,8 @@ def worth(attempt: Attempt, case: Case) -> Worth:
         return Worth("refusal" if expected and causes()[attempt.cause].is_refusal else "fault")
     if attempt.not_loaded:
         return Worth("steps", 0, f"{attempt.not_loaded[0]} was not seen to load")
+    if case.law:
+        return Worth("steps")
     if case.skips_check:
         return Worth("steps", 0, "steps whose answers were not checked do not count")
     if case.training and attempt.confirmed_steps is None:

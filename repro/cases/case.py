@@ -68,6 +68,10 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
         return self.job if isinstance(self.job, Job) else None
 
     @property
+    def law(self) -> str | None:
+        return self.training.law if self.training else None
+
+    @property
     def program(self) -> str | None:
         """The path of what a command starts."""
         if isinstance(self.job, Job):
@@ -116,8 +120,14 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
         job = self.training
         return replace(self, job=dataclasses.replace(job, seed=seed)) if job and seed else self
 
+    def drawing(self, options: str) -> "Case":
+        """A law, applied to one model alone."""
+        job = self.training if self.law else None
+        one = job and dataclasses.replace(job.with_model(steps=1), options=options)
+        return replace(self, job=one) if one else self
+
     def without_check(self) -> "Case":
-        job = self.training
+        job = None if self.law else self.training
         return replace(self, job=dataclasses.replace(job, check=False)) if job else self
 
     def _identity(self, *ignored: str) -> object:

@@ -14,11 +14,13 @@ from repro.cases.resolve import (
     NOT_AXES,
     Collect,
     CommandSettings,
+    LawSettings,
     MatrixFile,
     ModelEntry,
     TestsSettings,
     cases_of_tests,
     command_case,
+    law_case,
     model_case,
 )
 from repro.cases.validation import convert, lowercased, model_from
@@ -210,11 +212,13 @@ def _case(values: Keys, own: dict[str, Model], folder: Path, tier: Tier) -> Case
         if isinstance(values["command"], str):
             raise InputError('command: expected a list such as ["python", "train.py"]')
         return command_case(convert(values, CommandSettings), folder, tier)
+    if "law" in values:
+        return law_case(convert(values, LawSettings), tier)
     if "model" not in values:
         keys = {*CommandSettings.__struct_encode_fields__, *ModelEntry.__struct_encode_fields__}
         if unknown := values.keys() - keys:
             raise InputError(f"unknown key {min(unknown)!r}; {suggest(min(unknown), keys)}")
-        raise InputError("missing key `model` or `command`")
+        raise InputError("missing key `model`, `law` or `command`")
     settings = convert(values, ModelEntry)
     base = own.get(settings.model) or shipped_models().get(settings.model)
     if base is None:

@@ -11,17 +11,19 @@ from msgspec.structs import asdict, replace
 
 from repro.cases.axes import AXES, Count
 from repro.cases.case import Case, Command, Limits
-from repro.cases.vary import USUAL_PRECISION, case_id, no_cudnn_path, vary
+from repro.cases.vary import USUAL_PRECISION, case_id, no_cudnn_path, unsupported, vary
 from repro.common.errors import InputError
 from repro.common.versions import parse_pins
 from repro.outcomes.vocabulary import Framework, Signature, Tier
-from repro.worker.job import Job, Model
+from repro.worker.job import Job, Layer, Model
+from repro.worker.protocol import Law
 
 Seconds = Annotated[float, Meta(gt=0, le=1e8)]
 Name = Annotated[str, Meta(min_length=1, max_length=100)]
 Text = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
 Variable = Annotated[str, Meta(pattern=r"\A[^=\x00]+\Z")]
 DEFAULT_STALL = 180.0
+_USUAL_DRAWS = 50
 
 
 class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -68,6 +70,13 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
     check_timeout: Seconds = 1800
 
 
+class LawSettings(Settings, frozen=True, kw_only=True):
+    law: Law
+    framework: Framework
+    seed: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
+    options: Annotated[str, Meta(pattern=r"\A\s*(\w+=\S+\s*)*\Z")] | None = None
+
+
 ModelEntry = cast(
     type[ModelSettings],
     defstruct(
@@ -88,7 +97,7 @@ class MatrixFile(Table, frozen=True):
 
 # Ids do not show these, so a list of them could only give duplicates.
 NOT_AXES = frozenset(
-    [*CommandSettings.__struct_fields__, *ModelSettings.__struct_fields__, "python"]
+    [*CommandSettings.__struct_fields__, *ModelSettings.__struct_fields__, "python", "options"]
 ) - {
     "model",
     "steps",
@@ -135,6 +144,22 @@ def model_case(entry: ModelSettings, base: Model, tier: Tier, *, shipped: bool) 
     )
     reported = shipped and as_reported and not job.limits_memory and not case.unsupported
     return replace(case, expect=entry.expect, reported=reported)
+
+
+def law_case(entry: LawSettings, tier: Tier) -> Case:
+    steps = (entry.steps or _USUAL_DRAWS) if entry.options is None else 1
+    model = Model((Layer("lstm", 8),), seq_length=5, features=4, batch_size=3, steps=steps)
+    job = Job(entry.framework, model, tier, law=entry.law, options=entry.options)
+    job = dataclasses.replace(job, seed=entry.seed or 0)
+    limits = Limits(
+        total=entry.timeout or _usual_timeout(steps),
+        startup=entry.startup_timeout,
+        stall=entry.stall_timeout or DEFAULT_STALL,
+        check=0,
+    )
+    case = _case(entry.name or entry.law, tier, job, limits, entry)
+    case = replace(case, given=() if entry.seed is None else ("seed",))
+    return replace(case, id=case_id(case), unsupported=unsupported(job))
 
 
 def command_case(settings: CommandSettings, folder: Path, tier: Tier) -> Case:

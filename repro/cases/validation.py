@@ -13,7 +13,19 @@ from repro.worker.job import Layer, Model
 T = TypeVar("T")
 
 # Values that are the user's own text, where letter case matters.
-_VERBATIM = {"env", "command", "progress", "name", "source", "title", "ending", "tests", "python"}
+_VERBATIM = {
+    "env",
+    "command",
+    "progress",
+    "name",
+    "source",
+    "title",
+    "ending",
+    "tests",
+    "python",
+    "options",
+    "against",
+}
 
 
 def lowercased(value: Any) -> Any:

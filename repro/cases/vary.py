@@ -89,6 +89,7 @@ def _varied(
 def case_id(case: Case) -> str:
     """The name, the shape, the other axes where they are set, the pins, the variables, the tier."""
     shown = [axis for axis in AXES.values() if axis.shown == "always" or axis.key in case.given]
+    shown = [axis for axis in shown if not case.law or axis.key in ("framework", *case.given)]
     parts = [axis.part_of_id(case.training) for axis in shown] if case.training else []
     parts += [pin.replace("==", ".") for pin in case.pins]
     return "-".join([case.name, *filter(None, parts), id_ending(hidden(case.env), case.tier)])

@@ -47,7 +47,7 @@ def start(
     """Start a search. With --good newer than --bad, it looks for the release with the fix."""
     from repro.cases.validation import convert
     from repro.outcomes.vocabulary import Signature
-    from repro.search.bisect import STATE_FILE, Bisect, commonest_failure
+    from repro.search.bisect import STATE_FILE, Bisect
     from repro.search.versions import count_stored, read_versions
     from repro.store.finding import load_latest, load_runs
 
@@ -79,10 +79,9 @@ def start(
     )
     if like:
         attempts = load_latest(like).attempts
-        search.chased = commonest_failure(attempts)
-        if not search.chased:
+        if not search.chase(attempts):
             raise InputError(f"{like} has no failure to chase")
-        search.like_cases = {a.case for a in attempts if a.signature == search.chased}
+        search.like_cases |= {a.case for a in attempts if a.signature == search.chased}
     if history:
         used = count_stored(search, load_runs(history))
         say(f"stored attempts that count: {used:,}")

@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 from packaging.specifiers import SpecifierSet
 
+from repro.common.errors import InputError, suggest
 from repro.common.versions import release
 from repro.diagnosis.clues import Clues
 from repro.diagnosis.signatures import wrappable
@@ -34,6 +35,7 @@ class KnownFault(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     sources: list[str] = []
     cause: Cause = "unknown"
     field: str | None = None
+    on: Condition = {}
     when: list[Condition] = []
 
     @property
@@ -87,6 +89,45 @@ def matching(
     ]
 
 
+def explaining(clues: Clues, calls: Sequence[Facts], failure: Facts) -> list[str]:
+    """The faults whose releases, trigger and symptom all match. Only these can be accepted."""
+    known = {**msgspec.structs.asdict(clues), **failure}
+    symptoms = {"broken"} if "broken" in failure else {"text", "outcome", "failed"}
+    return [
+        fault.name
+        for fault in known_faults().values()
+        if fault.on and _holds(fault.on, known)
+        if any(
+            symptoms & condition.keys() and _holds(condition, {**call, **known})
+            for condition in fault.when
+            if ("drawn" in condition) == (failure.get("drawn") is not None)
+            for call in calls or [{}]
+        )
+    ]
+
+
+def accepted(names: Sequence[str]) -> list[str]:
+    """From the values of --accept."""
+    known = [fault.name for fault in known_faults().values() if fault.on]
+    for name in (name for name in names if name.lower() not in known):
+        raise InputError(
+            f"--accept {name}: no reproduced fault has this id; {suggest(name, known)}"
+        )
+    return sorted({name.lower() for name in names})
+
+
+def _is_trigger(wanted: str, drawn: str) -> bool:
+    """Each word is an option, or several with `|`. `?` marks one that may be absent, `*` any."""
+    words, patterns = drawn.split(), [each for each in wanted.split() if each != "*"]
+
+    def fits(pattern: str, word: str) -> bool:
+        return bool(re.fullmatch(f"(?:{pattern.removesuffix('?')})(?:=.*)?", word))
+
+    needed = all(any(fits(p, word) for word in words) for p in patterns if p[-1] != "?")
+    allowed = all(any(fits(pattern, word) for pattern in patterns) for word in words)
+    return needed and (allowed or "*" in wanted.split())
+
+
 def _holds(condition: Condition, facts: Facts) -> bool:
     """What is not known does not hold."""
     return all(_fits(key, wanted, facts.get(key)) for key, wanted in condition.items())
@@ -95,6 +136,8 @@ def _holds(condition: Condition, facts: Facts) -> bool:
 def _fits(key: str, wanted: str | bool | int | list[str], value: object) -> bool:
     if value is None:
         return False
+    if key == "drawn":
+        return _is_trigger(str(wanted), str(value))
     if key in ("text", "broken") and isinstance(value, Collection):
         return any(each in value for each in (wanted if isinstance(wanted, list) else [wanted]))
     if isinstance(wanted, list):

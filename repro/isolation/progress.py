@@ -1,6 +1,7 @@
 """What a process has shown so far. Reader threads feed it, and the supervisor only reads it."""
 
 import copy
+import dataclasses
 import json
 import re
 import threading
@@ -14,6 +15,7 @@ from repro.records.observed import Told
 from repro.worker import protocol
 from repro.worker.protocol import Stopped
 
+SCRIPTS = "scripts"
 HEAD_BYTES = TAIL_BYTES = 2**19
 _LONGEST_MESSAGE = 1024
 _MOST_RESCUED = 10
@@ -91,6 +93,7 @@ class Progress:
         self._event_types = {kind.__name__: kind for kind in event_types}
         self._decode = lru_cache(maxsize=256)(self._decoded)  # a watched program repeats itself
         self.output, self.told = Output(), Told()
+        self.scripts: dict[str, str] = {}  # not yet saved, by their paths in the run's folder
         self.beats = 0  # rises at every sign of progress
         self.holds_it_up = False  # a backlog of its output is being read, so it may be waiting
         self.origin = 0, 0  # the process and thread of the last event that named them
@@ -134,10 +137,17 @@ class Progress:
 
 
 class WorkerProgress(Progress):
-    def __init__(self, card_bytes: Callable[[], int | None] = lambda: None) -> None:
-        """`card_bytes` gives what the attempt holds of the card."""
+    def __init__(self, card_bytes: Callable[[], int | None] = lambda: None, name: str = "") -> None:
+        """`card_bytes` gives what the attempt holds of the card. `name` begins its scripts' names."""
         super().__init__(protocol.Event.__subclasses__())
-        self._card_bytes = card_bytes
+        self._card_bytes, self._name = card_bytes, name
+
+    def _stored(self, broken: protocol.Broken, number: str) -> protocol.Broken:
+        if not broken.script:
+            return broken
+        path = f"{SCRIPTS}/{self._name}-{number}.py"
+        self.scripts[path] = broken.script
+        return dataclasses.replace(broken, script=path)
 
     @property
     def under_way(self) -> bool:
@@ -159,11 +169,13 @@ class WorkerProgress(Progress):
             case protocol.Proved(proof, first_loss):
                 told.proof, told.first_loss = proof, first_loss
             case protocol.Broken():  # it stands, whatever then becomes of the worker
-                told.broken.append(event)
+                told.broken.append(self._stored(event, str(len(told.broken) + 1)))
                 told.stopped = told.stopped or Stopped("wrong-result", str(event), told.phase)
+            case protocol.Trying(broken):
+                told.trying = self._stored(broken, "last")
             case protocol.Stopped():
                 told.stopped = told.stopped or event
             case protocol.Finished(last_loss, errors, confirmed):
-                told.confirmed_steps = confirmed
+                told.confirmed_steps, told.trying = confirmed, None
                 told.finished, told.last_loss, told.errors = True, last_loss, errors
         self.beats += 1

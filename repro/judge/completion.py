@@ -42,7 +42,7 @@ def completion(case: Case, told: Told, may_stop_early: bool) -> Ruling:
         return Ruling("fallback", "the worker gave no proof of where it ran")
     if doubt := told.proof.doubt(job):
         return Ruling("fallback", doubt)
-    if leak := find_leak(told.samples, len(job.model.lengths)):
+    if not job.law and (leak := find_leak(told.samples, len(job.model.lengths))):
         return Ruling("leaked", leak, "training")
     if short:
         return Ruling("passed", f"the time budget ended it {short}", cut_short=True)

@@ -21,7 +21,7 @@ from repro.outcomes.endings import is_crash, name_ending, name_timeout, never_st
 from repro.outcomes.vocabulary import Cause, Signature, fatal_causes
 from repro.records.journal import Attempt, Excuse, GpuReadings
 from repro.records.observed import CutOff, Exited, Lost, Observed, TimedOut
-from repro.worker.protocol import PROPERTIES, Call
+from repro.worker.protocol import Call
 
 _WAITS = {
     "startup": "no first step within",
@@ -44,7 +44,11 @@ def not_run(
 
 
 def judge(
-    started: Attempt, case: Case, observed: Observed, baseline: Collection[Signature] = ()
+    started: Attempt,
+    case: Case,
+    observed: Observed,
+    baseline: Collection[Signature] = (),
+    accepted: Collection[str] = (),
 ) -> Attempt:
     """Complete an attempt's start record. `baseline` holds the case's known failures."""
     observed = _with_first_crash(observed)
@@ -64,7 +68,7 @@ def judge(
         first_loss=told.first_loss,
         last_loss=told.last_loss,
         errors=told.errors,
-        broken=told.broken,
+        broken=told.broken + ([told.trying] if told.trying and _died(observed, ruling) else []),
         step_seconds=samples.step_seconds(told.samples),
         memory_bytes=samples.peak_memory(told.samples),
         samples=samples.thinned(told.samples),
@@ -76,7 +80,7 @@ def judge(
         attempt = _diagnosed(attempt, case, observed, ruling)
     else:
         attempt = with_risks(attempt, case)
-    attempt = replace(attempt, excuse=_excuse(attempt, case, observed, baseline))
+    attempt = replace(attempt, excuse=_excuse(attempt, case, observed, baseline, accepted))
     if (squeeze := observed.squeeze) and _only_lacked_room(attempt, case, observed):
         reason = (
             f"it ran out of memory, which is no fault here: it needs an estimated "
@@ -84,6 +88,10 @@ def judge(
         )
         return not_run(attempt, reason, None if squeeze.is_demanded else "too-big")
     return attempt
+
+
+def _died(observed: Observed, ruling: Ruling) -> bool:
+    return ruling.failed and not isinstance(observed.end, CutOff) and observed.end != Exited(0)
 
 
 def _only_lacked_room(attempt: Attempt, case: Case, observed: Observed) -> bool:
@@ -203,11 +211,29 @@ def _diagnosed(attempt: Attempt, case: Case, observed: Observed, ruling: Ruling)
         advice = ["Find where the program makes that value."]
         facts = {"confidence": "high", "was_unknown": False, "advice": advice}
         return replace(attempt, cause="program-error", evidence=[bad], **facts)
-    return with_advice(attempt, case, diagnosis)
+    attempt = with_advice(attempt, case, diagnosis)
+    is_whole = _is_all_that_failed(attempt, case, observed)
+    return attempt if is_whole else replace(attempt, explained_by=[])
+
+
+def _is_all_that_failed(attempt: Attempt, case: Case, observed: Observed) -> bool:
+    """Whether nothing hides behind what a known fault explains."""
+    if attempt.outcome in ("crashed", "hung", "lost") or (attempt.gpu and attempt.gpu.trouble):
+        return False
+    if observed.survived or observed.wrong_release:
+        return False
+    if attempt.outcome != "wrong-result":
+        return not lines_showing(fatal_causes(case.tier), observed.own_output)
+    rest = dataclasses.replace(observed, told=dataclasses.replace(observed.told, stopped=None))
+    return _ruling(case, rest).outcome == "passed"
 
 
 def _excuse(
-    attempt: Attempt, case: Case, observed: Observed, baseline: Collection[Signature]
+    attempt: Attempt,
+    case: Case,
+    observed: Observed,
+    baseline: Collection[Signature],
+    accepted: Collection[str],
 ) -> Excuse | None:
     if not attempt.ran:  # a worker may find that its release lacks what the case needs
         return "unsupported" if isinstance(observed.end, Exited) else None
@@ -218,10 +244,9 @@ def _excuse(
     if attempt.has_second_fault:
         return None
     expect = case.expect
-    if (
-        expect
-        and attempt.shows(expect)
-        and {*attempt.properties} <= {*(expect.broken or PROPERTIES)}
-    ):
+    allowed = expect and (not expect.broken or {*attempt.properties} <= {*expect.broken})
+    if expect and allowed and attempt.shows(expect):
         return "expected"
+    if attempt.explained_by and {*attempt.explained_by} <= {*accepted}:
+        return "accepted"
     return "baseline" if attempt.is_among(baseline) else None

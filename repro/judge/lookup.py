@@ -9,7 +9,7 @@ from repro.cases.case import Case
 from repro.diagnosis import advice
 from repro.diagnosis.clues import Clues
 from repro.diagnosis.diagnose import Diagnosis
-from repro.diagnosis.known_faults import Facts, matching
+from repro.diagnosis.known_faults import Facts, explaining, matching
 from repro.records.journal import Attempt, Stack
 from repro.worker.protocol import Broken
 
@@ -25,17 +25,30 @@ def with_advice(attempt: Attempt, case: Case, diagnosis: Diagnosis) -> Attempt:
     if no_cudnn and not attempt.cause.startswith("cudnn-"):
         clues = replace(clues, cudnn=None)  # its faults are not to blame
     failure = {key: getattr(attempt, key) for key in ("failed", "outcome", "cause", "phase")}
-    failure |= {"broken": attempt.properties} | ({"device": device} if device else {})
-    known = matching(clues, [*calls, *diagnosis.calls], failure, diagnosis.texts)
-    anyway = matching(clues, calls, failure | {"broken": []}) if attempt.broken else []
+    failure |= {"device": device} if device else {}
+    properties = {"broken": attempt.properties}
+    known = matching(clues, [*calls, *diagnosis.calls], failure | properties, diagnosis.texts)
+    known = [] if case.law and attempt.outcome == "wrong-result" else known
 
     def explained(broken: Broken) -> Broken:
-        faults = matching(clues, calls, failure | {"broken": [broken.property]})
-        name = next((fault.name for fault in faults if fault not in anyway), None)
-        return dataclasses.replace(broken, known_fault=name)
+        facts = failure | {"broken": [broken.property], "said": broken.where}
+        found = explaining(clues, calls, facts | {"drawn": broken.trigger})
+        return dataclasses.replace(broken, known_fault=next(iter(found), None))
 
-    attempt = replace(attempt, broken=list(map(explained, attempt.broken)))
-    attempt = replace(attempt, known_faults=[fault.name for fault in known], next="triage")
+    # One fault may break a property with several triggers.
+    every = list(map(explained, attempt.broken))
+    broken = list({(b.property, b.known_fault or b.trigger): b for b in reversed(every)}.values())
+    names = [each.known_fault for each in every]
+    if attempt.outcome != "wrong-result":
+        names += explaining(clues, calls, failure | {"text": diagnosis.texts})[:1] or [None]
+    named = list(dict.fromkeys(filter(None, names)))
+    attempt = replace(
+        attempt,
+        broken=sorted(broken, key=every.index),
+        known_faults=list(dict.fromkeys([*named, *(fault.name for fault in known)])),
+        explained_by=named if all(names) else [],
+        next="triage",
+    )
     if attempt.cause == "unknown" and attempt.outcome in _SELF_EXPLAINING:
         return attempt
     holds = {
@@ -98,7 +111,7 @@ def _calls(attempt: Attempt, case: Case) -> Iterator[Facts]:
             "masked": call.mask != "none",
             "through_cudnn": call.cudnn,
         }
-    if not (job := case.training) or attempt.phase == "startup":
+    if not (job := case.training) or job.law or attempt.phase == "startup":
         return
     asked = job.cudnn and case.tier == "gpu"
     through_cudnn = None

@@ -67,7 +67,7 @@ class Signature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     broken: tuple[str, ...] = ()  # the properties that did not hold
 
     def __post_init__(self) -> None:
-        if unknown := set(self.broken) - PROPERTIES.keys():
+        if unknown := {key.partition(": ")[0] for key in self.broken} - PROPERTIES.keys():
             raise ValueError(f"broken: no property is called {min(unknown)!r}")
 
     @property

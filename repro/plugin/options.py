@@ -21,7 +21,7 @@ def add_options(add: Callable[..., object]) -> None:
     add(
         "--matrix",
         metavar="NAME|FILE",
-        help="smoke, reported, nightly, soak, field, features, regressions or a TOML file "
+        help="smoke, reported, nightly, soak, field, features, laws, regressions or a TOML file "
         "(default: reported on a GPU, smoke on the CPU)",
     )
     add("--tests", metavar="PATH", help="your own pytest tests, as one watched case each")
@@ -51,6 +51,8 @@ def add_options(add: Callable[..., object]) -> None:
     add("--history", metavar="DIR", help="more runs that count for --bound, besides --results")
     add("--resume", action="store_true", help="continue the latest run in --results")
     add("--baseline", metavar="RUN", help="expect the failures of this run")
+    add("--accept", action="append", default=[], metavar="FAULT", help="pass with this known fault")
+    add("--draw", metavar="OPTIONS", help="apply a law only to the model with these options")
     add("--shard", metavar="I/N", help="run the Ith of N parts of the matrix, from 1")
     add("--label", help="ties shards together (default: the CI or Slurm job's id)")
     add("--seed", type=int, metavar="N", help="for models that have none (default: a new one each)")

@@ -17,6 +17,7 @@ from repro.common.errors import InputError
 from repro.common.paths import MATRICES, SUITE
 from repro.common.versions import as_options, by_name, parse_pins
 from repro.common.wording import parse_duration
+from repro.diagnosis.known_faults import accepted
 from repro.outcomes.vocabulary import Tier
 from repro.records.journal import JOURNAL_VERSION, Opened
 from repro.runner.schedule import with_evidence
@@ -80,6 +81,8 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
         raise InputError(f"--with {min(both)}: the matrix replaces that too; keep one of the two")
     if option.no_check:
         cases = [case.without_check() for case in cases]
+    if option.draw is not None:
+        cases = [case.drawing(option.draw) for case in cases]
     own = cases[header.shard[0] - 1 :: header.shard[1]] if header.shard else cases
     header = replace(
         header,
@@ -144,6 +147,7 @@ def _read_settings(config: pytest.Config, matrix: str) -> RunnerSettings:
         kernel_log=option.kernel_log,
         require_reported=option.require_reported,
         baseline=known_failures([load_latest(Path(option.baseline))]) if option.baseline else {},
+        accepted=accepted(option.accept),
         rerun=rerun,
         every_case=bool(option.repeat),
         every_host=config.getoption("dist", None) == "each",

@@ -43,7 +43,9 @@ class Suite:
         def marks(tier: Tier, seconds: float) -> list[pytest.MarkDecorator]:
             # func_only: waiting for a lease is not the attempt's time.
             backstop = min(self._request.header.repeat * (seconds + _BACKSTOP_SLACK), 2e6)
-            backstop = 2e6 if self._request.header.bound else backstop
+            backstop = (
+                2e6 if self._request.header.bound or self._request.header.budget else backstop
+            )
             return [getattr(pytest.mark, tier), pytest.mark.timeout(backstop, func_only=True)]
 
         params = [

@@ -1,5 +1,6 @@
 """What a journal holds. Users store these: add fields with defaults, and never change one."""
 
+import dataclasses
 from collections.abc import Collection
 from typing import Literal, Self
 
@@ -18,7 +19,9 @@ WATCH = "watch"  # stands for the matrix in the runs of that command
 ANOTHER_COPY = "another copy"  # loaded instead of the release that was asked for
 
 # Why an attempt that did not pass leaves the run green.
-Excuse = Literal["expected", "baseline", "unsupported", "not-installed", "too-big", "enough"]
+Excuse = Literal[
+    "expected", "baseline", "accepted", "unsupported", "not-installed", "too-big", "enough"
+]
 
 
 class Stack(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -152,6 +155,7 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     advice: list[str] = []
     next: str | None = None  # the command that would settle it, in a word
     known_faults: list[str] = []  # by name
+    explained_by: list[str] = []  # known faults that, together, are all that went wrong
     tail: str = ""
     log: str | None = None  # relative to the run's folder in the journal, absolute once loaded
     rerun: str | None = None
@@ -199,8 +203,22 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def properties(self) -> tuple[str, ...]:
-        """Those that it broke."""
-        return tuple(sorted({each.property for each in self.broken}))
+        """Those that it broke, each law with its trigger."""
+        return tuple(sorted({each.key() for each in self.broken}))
+
+    @property
+    def scripts(self) -> list[str]:
+        """Of a law's breaks, those that no known fault explains first."""
+        ordered = sorted(self.broken, key=lambda each: bool(each.known_fault))
+        return [each.script for each in ordered if each.script]
+
+    def located(self, folder: object, has_log: bool = True) -> Self:
+        """With whole paths, from its run's folder."""
+        broken = [
+            dataclasses.replace(each, script=each.script and f"{folder}/{each.script}")
+            for each in self.broken
+        ]
+        return replace(self, log=f"{folder}/{self.log}" if has_log else None, broken=broken)
 
     @property
     def signature(self) -> Signature:
@@ -311,6 +329,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     trouble: GpuReadings | None = None
     stopped: Stopped | None = None
     broken: list[Broken] = []
+    trying: Broken | None = None
     watched: Watched | None = None
     exit_code: int | None = None
     timed_out: tuple[Limit, float, int] | None = None  # the limit, its seconds, the log's length

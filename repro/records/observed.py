@@ -19,6 +19,7 @@ class Told:
     last_loss: float | None = None
     errors: dict[str, float] = field(default_factory=dict)
     broken: list[Broken] = field(default_factory=list)
+    trying: Broken | None = None  # the model that a law last began
     samples: list[Sample] = field(default_factory=list)
     stopped: Stopped | None = None
     finished: bool = False

@@ -139,7 +139,7 @@ def _grids(run: Run) -> list[dict[str, Any]]:
     cells: dict[str, dict[tuple[int, int], list[list[Attempt]]]] = defaultdict(dict)
     for attempts in run.by_key().values():
         case = run.cases[attempts[0].case]
-        if job := case.training:
+        if (job := case.training) and not job.law:
             place = AXES["batch_size"].read(job), AXES["units"].read(job)
             cells[f"{case.name}, {case.runs_on}"].setdefault(place, []).append(attempts)
     return [

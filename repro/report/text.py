@@ -12,13 +12,15 @@ from rich.text import Text
 from repro.analysis.patterns import patterns
 from repro.analysis.rates import ASSUMPTION, Exposure, exposure
 from repro.analysis.verdict import Verdict, status
-from repro.common.wording import command_line, duration, inert, labelled, size
+from repro.common.versions import as_options, as_pins
+from repro.common.wording import command_line, counted, duration, inert, labelled, size
 from repro.diagnosis import advice
 from repro.diagnosis.known_faults import known_faults
 from repro.outcomes.vocabulary import causes
 from repro.records.journal import Attempt, GpuReadings
 from repro.store.run import Run
 from repro.watch import calls
+from repro.worker.protocol import Broken
 
 _VERBS = {
     "error": "ended in an error",
@@ -34,6 +36,9 @@ _SOAK_STEPS = 81_000
 def headline(attempt: Attempt) -> str:
     if not attempt.ran:
         return f"{attempt.key} did not run: {attempt.reason}"
+    if attempt.scripts and attempt.outcome == "wrong-result":
+        found, models = counted(len(attempt.scripts), "fault"), counted(attempt.steps, "model")
+        return f"{attempt.key} found {found} in {models}, after {duration(attempt.seconds)}"
     step = f"step {attempt.steps:,}"
     where = {
         "training": f"at training {step}",
@@ -56,9 +61,11 @@ def details(attempt: Attempt) -> list[tuple[str, str]]:
     sure = f" ({attempt.confidence} confidence)" if known else ""
     # What broke is then the whole finding, and the log's errors have nothing to do with it.
     shows_cause = known or attempt.outcome != "wrong-result"
+    is_told = attempt.scripts and attempt.outcome == "wrong-result"  # by its breaks alone
     rows = [
-        ("outcome", f"{attempt.outcome}: {attempt.reason}" if attempt.reason else ""),
-        ("also", "\n".join(map(str, attempt.broken[1:]))),
+        ("outcome", f"{attempt.outcome}: {attempt.reason}" * bool(attempt.reason and not is_told)),
+        ("also", "" if attempt.scripts else "\n".join(map(str, attempt.broken[1:]))),
+        *(("broken", _break(each)) for each in attempt.broken if each.script),
         (
             "cause",
             f"{attempt.cause}: {cause.meaning}{sure}"
@@ -67,18 +74,45 @@ def details(attempt: Attempt) -> list[tuple[str, str]]:
         ("evidence", "\n".join(attempt.evidence) * shows_cause),
         ("died in", calls.place(attempt)),
         ("last call", calls.last_call(attempt)),
-        *(("resembles", fault) for fault in _known_faults(attempt)),
+        *(("resembles", fault) for fault in _known_faults(attempt) if not is_told),
         ("try", advice.numbered(attempt.advice)),
         ("stack", str(attempt.stack)),
         ("gpu", _readings(attempt.gpu) if attempt.gpu else ""),
         ("log", attempt.log or ""),
         ("rerun", attempt.rerun or ""),
-        ("output", attempt.tail),
+        ("output", "" if is_told else attempt.tail),
     ]
     return [(label, value) for label, value in rows if value]
 
 
+def _break(broken: Broken) -> str:
+    fault = known_faults().get(broken.known_fault or "")
+    named = f"{fault.name}: {fault.title}. Fix: {fault.fix}" if fault else "not a known fault"
+    return f"{broken}\n{named}\n{broken.script}"
+
+
+def fault_lines(run: Run) -> list[str]:
+    """Each fault once, though several cases may have met it; and how to accept the known ones."""
+    failed = [attempt for attempt in run.attempts if attempt.failed and attempt.fails_run]
+    new = {each.key(): each for a in failed for each in a.broken if not each.known_fault}
+    lines = [f"new: {each}\n  {each.script}" for each in new.values() if each.script]
+    named = {each.known_fault for a in failed for each in a.broken} - {None}
+    named |= {name for attempt in failed for name in attempt.explained_by}
+    used = {name for a in run.attempts if a.excuse == "accepted" for name in a.explained_by}
+    lines += [f"known: {f.name}: {f.title}" for f in known_faults().values() if f.name in named]
+    if used:
+        lines.append(f"accepted: {', '.join(sorted(used))}")
+    if named:
+        options = " ".join(f"--accept {name}" for name in sorted(map(str, named | used)))
+        lines.append(f"To live with the known faults, and fail only on new ones, add: {options}")
+    return "\n".join(lines).splitlines()
+
+
 def next_command(failed: Attempt) -> str:
+    if failed.scripts:
+        pins = as_options(as_pins(failed.stack.pins))
+        python = [failed.stack.interpreter or "python", failed.scripts[0]]
+        return command_line(["repro", "watch", *pins, "--", *python] if pins else python)
     if failed.next == "doctor":
         return "repro doctor"
     run = Path(failed.log).parents[1] if failed.log else Path("results")
@@ -143,7 +177,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def exposure_lines(run: Run, pooled: Mapping[str, Exposure], most: int) -> list[str]:
     """The best-exposed cases."""
-    own = {key: exposure(attempts) for key, attempts in run.by_key().items()}
+    groups = run.by_key().items()
+    own = {key: exposure(made) for key, made in groups if not run.cases[made[0].case].law}
     ranked = sorted(own, key=lambda key: (-own[key].steps, -own[key].attempts))
     lines = []
     for key in [key for key in ranked if own[key].steps >= 20 or own[key].attempts > 1][:most]:
@@ -180,6 +215,7 @@ def summary(run: Run, verdict: Verdict, pooled: Mapping[str, Exposure], most: in
         aligned(model_table(run)) if run.attempts else [],
         [str(finding) for finding in run.findings],
         call_lines(run),
+        fault_lines(run),
         patterns(run),
         exposure_lines(run, pooled, most),
         verdict.caveats + verdict.problems,

@@ -116,7 +116,8 @@ class RunningAttempt:
         self.isolation: Isolation | None = None
         self._id, self._case, self._gpus, self._recorder = attempt_id, case, gpus, recorder
         self._monitor = monitor = Monitors(gpus, kernel_log) if gpus else None
-        self._progress: Progress = WorkerProgress(monitor.used_bytes if monitor else lambda: None)
+        used = monitor.used_bytes if monitor else lambda: None
+        self._progress: Progress = WorkerProgress(used, attempt_id)
         if isinstance(job := case.job, Command):
             self._progress = (WatchedProgress if job.watch else CommandProgress)(job.progress)
         output = self._progress.output
@@ -195,9 +196,12 @@ class RunningAttempt:
             seconds=round(self._saved - self._began, 2),
             trouble=replace(gpu, other_processes=None) if gpu and gpu.trouble else None,
             stopped=told.stopped,
-            broken=told.broken[:4],
+            broken=told.broken[:3],
+            trying=told.trying,
             watched=told.watched and replace(told.watched, in_flight=told.watched.in_flight[-4:]),
         )
+        while self._progress.scripts:
+            self._recorder.store(*self._progress.scripts.popitem())
         self._recorder.save(self._id, state, self._progress.output.unsaved())
 
 

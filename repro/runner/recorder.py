@@ -61,6 +61,9 @@ class Recorder:
         self.journal.save(attempt_id, state, output)
         self._audience.progressed(attempt_id, state)
 
+    def store(self, path: str, script: str) -> None:
+        self.journal.store(path, script)
+
     def retired(self) -> dict[str, str]:
         """GPUs that are out of the run, with the reason."""
         return self.journal.retired()

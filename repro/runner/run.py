@@ -127,7 +127,8 @@ class Runner:
             files = install.facts.loaded if install else observed.told.loaded
             started = replace(started, loaded=overlay.versions(files or {}))
             observed = dataclasses.replace(observed, wrong_release=overlay.doubt(files))
-        attempt = judge(started, case, observed, self._settings.baseline.get(started.key, []))
+        baseline = self._settings.baseline.get(started.key, [])
+        attempt = judge(started, case, observed, baseline, self._settings.accepted)
         if attempt.failed:
             running.end_log(attempt)
         if self._settings.capture:
@@ -138,7 +139,7 @@ class Runner:
                 self._host.retire(each, f"a process of {case.id} survived SIGKILL")
             elif attempt.failed:
                 self._host.probe(each)
-        return replace(attempt, log=f"{self.request.folder}/{attempt.log}")
+        return attempt.located(self.request.folder)
 
     def stacks(self, case: Case, watched: Watched | None = None) -> list[Stack]:
         """Those on which its attempts can land."""
@@ -162,7 +163,8 @@ class Runner:
         name = re.sub(r"[^A-Za-z0-9.]+", "-", case.id)[:120].strip("-.")
         rerun, seed = self._settings.rerun, case.training.seed if case.training else None
         which = ["-m", case.tier, f"--case={case.id}"]
-        if case.draws_seeds:
+        # A law draws the same models each night, so that only a change of the stack is news.
+        if case.draws_seeds and not (case.law and self._settings.seed is None):
             seed = self._settings.seed
             seed = secrets.randbelow(2**31) if seed is None else seed
             which.append(f"--seed={seed}")

@@ -59,8 +59,9 @@ def allowance(case: Case, left: float, earlier: Sequence[Attempt] = ()) -> Allow
         return Allowance(limits)
     if earlier and left < 1.5 * longest:
         return None
-    if case.training:
-        return Allowance(limits, stop_after=left)
+    if case.training:  # a law goes on drawing for all that time
+        total = limits.total + (left if case.law else 0)
+        return Allowance(replace(limits, total=total), stop_after=left)
     if earlier:  # its usual time is known now, so one that overruns the budget by far has hung
         total = max(left, 3 * longest + _OVERRUN_SLACK)
         return Allowance(replace(limits, total=min(limits.total, total)))
@@ -86,7 +87,7 @@ def missing_steps(
     before = total(shown, [tonight[-1].stack if tonight else stack])
     earned = [worth(attempt, case).steps for attempt in tonight]
     refused = before.refusals and not (tonight or before.passes)
-    if before.faults or refused or case.skips_check or not all(earned):
+    if before.faults or refused or case.skips_check or case.law or not all(earned):
         return None
     return max(0, steps_needed(bound) - before.steps - sum(earned))
 

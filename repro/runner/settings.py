@@ -30,6 +30,7 @@ class RunnerSettings(msgspec.Struct, frozen=True, kw_only=True):
     kernel_log: str = KERNEL_LOG
     require_reported: bool = False
     baseline: dict[str, list[Signature]] = {}  # known failures, by case
+    accepted: list[str] = []  # known faults, by name
     rerun: list[str] = []  # the command, short of the case
     host: str | None = None  # how the controller calls this host
     every_host: bool = False

@@ -53,6 +53,8 @@ class Bisect(msgspec.Struct, kw_only=True):
     switch_cost: float = 10
     chased: Signature | None = None
     like_cases: set[str] = set()  # those that showed it in the run given by --like
+    # Of laws, each break with its case. The first is chased, until the good end shows it too.
+    breaks: list[tuple[str, str]] = []
     entries: list[Entry] = []
     pending: Pending | None = None
     return_to: str | None = None  # what was loaded before an unattended search, until it is again
@@ -124,7 +126,23 @@ class Bisect(msgspec.Struct, kw_only=True):
             telling = listed(sorted(self._telling(shown)))
             raise InputError(f"{run.name} has no whole attempt of the failing cases: {telling}")
         self.entries.append(entry)
+        if entry.failed and version == self.good_to_bad[0] and self.breaks[1:]:
+            self.entries = []
+            self._chase_break(self.breaks[1:])
         return entry
+
+    def chase(self, attempts: Sequence[Attempt]) -> Signature | None:
+        """Take the failure to chase from these, if they show one."""
+        self.chased = commonest_failure(attempts)
+        found = [(b, a.case) for a in attempts if a.fails_run for b in a.broken if b.script]
+        found.sort(key=lambda pair: bool(pair[0].known_fault))
+        if found:
+            self._chase_break([(case, broken.key()) for broken, case in found])
+        return self.chased
+
+    def _chase_break(self, breaks: list[tuple[str, str]]) -> None:
+        (case, key), self.breaks = breaks[0], breaks
+        self.chased, self.like_cases = Signature(broken=(key,)), {case}
 
     def _refusal(self, run: Run) -> str | None:
         """A cuDNN that the framework will not use says nothing about the failure."""
@@ -146,15 +164,15 @@ class Bisect(msgspec.Struct, kw_only=True):
     def _adopt(self, version: str, attempts: list[Attempt]) -> bool:
         """Settle which failure is chased, if these attempts show one."""
         # A lost attempt may be our own death, so only --like makes that the failure to chase.
-        if not (failure := commonest_failure([a for a in attempts if a.outcome != "lost"])):
+        attempts = [attempt for attempt in attempts if attempt.outcome != "lost"]
+        if not commonest_failure(attempts):
             return False
         if version != self.bad_end and not any(entry.failed for entry in self.entries):
             raise InputError(
                 f"it is not yet known which failure to chase: record a failing run of "
                 f"{self.bad_end} first, or start with --like RUN or --cause"
             )
-        self.chased = failure
-        return True
+        return bool(self.chase(attempts))
 
     def _telling(self, shown: list[str]) -> set[str]:
         return {*shown, *(case for entry in self.entries for case in entry.cases)}
@@ -198,7 +216,7 @@ class Bisect(msgspec.Struct, kw_only=True):
             raise InputError(f"there is no entry {number}; `repro bisect status` lists them")
         entry = self.entries.pop(number - 1)
         if entry.adopted and not any(each.cases for each in self.entries):
-            self.chased = None
+            self.chased, self.breaks = None, []
         return entry
 
 
@@ -222,6 +240,8 @@ def standing(search: Bisect) -> Standing:
     # The bad end shows which failure to chase, so it goes first unless that is known.
     unsettled = search.chased is None and not any(tally.failed for tally in belief.tallies)
     only = order.index(search.bad_end) if unsettled else None
+    if search.breaks[1:] and not any(belief.tallies[0]):
+        only = 0  # most of a release's faults are older than the good end
     index, attempts = choose(belief, current, search.switch_cost, search.confidence, only)
     verb = "stay on" if index == current else "install"
     how_many = f"up to {attempts:,} attempts; stop at the first failure"

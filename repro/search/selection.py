@@ -195,6 +195,11 @@ def select(
         how = "name a case" if run or matrix else "give --run results, or name a case"
         raise InputError(f"{how}: {listed(candidates or [case.id for case in cases])}")
     case = pick(cases, case_id or candidates[0])
+    if case.law:
+        raise InputError(
+            f"{case.id} is a law, and each of its breaks has a shrunk script already: see "
+            "`repro report`. To find the release that broke it, use `repro bisect start --like`"
+        )
     return Selected(case, [a for a in attempts if a.case == case.id and a.ran], loaded)
 
 

@@ -67,6 +67,8 @@ class Unattended:
         command += [] if self.switch else [f"--with={search.package}=={version}"]
         command += [f"--repeat={attempts}", "--until-failure"]
         command.append(f"--results={self.folder / results}")
+        for case, key in search.breaks[:1]:
+            command += [f"--case={case}", f"--draw={key.partition(': ')[2]}"]
         if search.chased and not search.chased.needs_check:
             command.append("--no-check")
         (self.folder / results).mkdir(parents=True)  # a refusal is stored only in a folder

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from repro.cases.case import Case
 from repro.common.errors import InputError, StorageError
+from repro.isolation.progress import SCRIPTS
 from repro.records.journal import (
     Attempt,
     Checkpoint,
@@ -107,6 +108,9 @@ class Journal:
                 self._write(self.folder / str(record.attempt.log), None, b"", sync=False)
             elif isinstance(record, Ended) and record.attempt.log:
                 checkpoint_path(self.folder, record.attempt).unlink(missing_ok=True)
+                last = f"{SCRIPTS}/{record.attempt.id}-last.py"
+                if not any(each.script == last for each in record.attempt.broken):
+                    (self.folder / last).unlink(missing_ok=True)
 
     def _follow(self, record: Record) -> None:
         match record:
@@ -134,6 +138,11 @@ class Journal:
             # Of fixed size and within one page, so that it is never seen half written.
             padded = msgspec.json.encode(state).ljust(4096)
             self._write(checkpoint_path(self.folder, attempt), 0, padded, sync=sync)
+
+    def store(self, path: str, script: str) -> None:
+        with self._mutex, self._storing():
+            (self.folder / path).parent.mkdir(exist_ok=True)
+            (self.folder / path).write_text(script, "utf-8")
 
     def retired(self) -> dict[str, str]:
         """GPUs that are out of the run, with the reason."""

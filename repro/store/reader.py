@@ -133,6 +133,7 @@ def unsupervised(folder: Path, started: Attempt, case: Case, end: CutOff | Lost)
         output = (folder / str(started.log)).read_bytes()
     told = Told(steps=state.steps, phase=state.phase, stopped=state.stopped, watched=state.watched)
     told.calls, told.broken = list(state.watched.in_flight) if state.watched else [], state.broken
+    told.trying = state.trying
     observed = Observed(end, told, output, seconds=state.seconds, gpu=state.trouble)
     if state.timed_out:
         limit, seconds, length = state.timed_out

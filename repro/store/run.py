@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from repro.cases.case import Case
 from repro.judge.judge import begun, not_run
 from repro.records import journal as records
@@ -142,8 +140,7 @@ def load_shard(folder: Path) -> Run:
         if attempt.id in unended:
             end = _RUNNING if run.is_running else NO_END
             attempt = unsupervised(folder, attempt, run.cases[attempt.case], end)
-        log = f"{folder}/{attempt.log}" if attempt.log in logs else None  # or it was pruned
-        run.attempts.append(replace(attempt, log=log))
+        run.attempts.append(attempt.located(folder, has_log=attempt.log in logs))
     run.closed = not stopped
     if stopped:
         early = f"the run stopped early: {stopped}"

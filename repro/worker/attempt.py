@@ -8,11 +8,12 @@ import sys
 from typing import Any
 
 from .channel import Channel
+from .check.laws import Search
 from .check.layers import check_layers
 from .check.network import NetworkCheck
 from .check.step import check_step
 from .job import Job
-from .protocol import Finished, Order, Stop, Stopped
+from .protocol import Finished, Order, Proof, Stop, Stopped
 from .training.data import epoch_steps
 from .training.laps import Laps
 from .training.reporter import OutOfTime, Reporter
@@ -53,6 +54,9 @@ def standalone(fields: dict[str, Any]) -> None:
 def attempt(job: Job, reporter: Reporter) -> None:
     kind = trainer_of(job.framework)
     kind.configure(job)
+    if job.law:
+        apply_law(job, reporter)
+        return
     trainer = kind(job, reporter)
     repeats = job.inference or trainer.repeats_dropout or not job.model.dropout
     laps = Laps(trainer) if job.check and repeats else None
@@ -66,6 +70,18 @@ def attempt(job: Job, reporter: Reporter) -> None:
             NetworkCheck(trainer).run()
             check_step(trainer)
     reporter.send(Finished(last_loss, reporter.errors, laps.confirmed if laps else 0))
+
+
+def apply_law(job: Job, reporter: Reporter) -> None:
+    search, proof, loss = Search(job, reporter), Proof("cpu", 0, 0, 0), 0.0
+    if job.tier == "gpu":
+        first = Reporter(Order(job), len)
+        loss = train(trainer_of(job.framework)(job.with_model(steps=1), first))
+        proof = first.proof or proof
+    reporter.proved(proof, loss)
+    reporter.enter("training")
+    search.run()
+    reporter.send(Finished(loss, {}))
 
 
 def train(trainer: Trainer, laps: Laps | None = None) -> float:

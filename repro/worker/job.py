@@ -279,6 +279,9 @@ class Job:
     feed: Feed | None = None  # None is the framework's usual way
     autocast: bool | None = None
     batch_first: bool = True  # or else a recurrent layer is given time first
+    # With a law, each step draws a model of its own, and `model` only proves the path to the card.
+    law: str | None = None
+    options: str | None = None  # as `name=value` words: the one model that the law is applied to
 
     @classmethod
     def from_builtins(cls, job: dict[str, Any]) -> Job:

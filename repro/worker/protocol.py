@@ -6,7 +6,7 @@ The host validates every event against these classes.
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Iterable
+from typing import TYPE_CHECKING, Any, Iterable
 
 from .job import Cell, Framework, Job, Literal, Tier
 
@@ -53,6 +53,33 @@ PROPERTIES = {
     "update": "the optimizer's update differs from the float64 reference",
     "laps": "the same steps from the same state gave different results",
 }
+# Each law is a property too.
+LAWS = {
+    "runs": "a valid model raises an error, or does not train",
+    "devices": "the answer depends on the library or the device that computes it",
+    "padding": PROPERTIES["padding"],
+    "rows": "a batch differs from its rows",
+    "chunks": "chunks with a carried state differ from the whole sequence",
+    "reset": "a layer that was reset differs from a new one",
+    "unrolled": "an unrolled layer differs from a looped one",
+    "cell": "a layer differs from its cells",
+    "backwards": "going backwards differs from reading a reversed sequence",
+    "halves": "a bidirectional layer differs from its halves",
+    "compiled": "a compiled, traced or exported model differs from the eager one",
+    "copies": "a copy differs from its original, or is not independent of it",
+    "declared": "a declared shape or type is not the real one",
+    "options": "an option does not have its effect",
+}
+PROPERTIES.update(LAWS)
+if TYPE_CHECKING:
+    Law = str
+else:
+    Law = Literal[tuple(LAWS)]
+
+
+def trigger_of(words: str) -> dict[str, str]:
+    """From `name=value` words."""
+    return dict(word.partition("=")[::2] for word in words.split())
 
 
 @dataclass(frozen=True)
@@ -82,6 +109,8 @@ class Proof:
         """Why this does not show the device and the path that were asked for."""
         if self.device != job.tier:
             return f"it ran on the {self.device.upper()}, not the {job.tier.upper()}"
+        if job.law and job.law != "devices":  # most of its models are not for cuDNN
+            return None
         if job.tier == "cpu" or not job.cudnn:
             used = self.forward or self.backward
             return "cuDNN was not asked for, yet the proof says that it ran" if used else None
@@ -187,10 +216,23 @@ class Broken(Event):
     property: str
     where: str
     known_fault: str | None = None
-    script: str | None = None
+    script: str | None = None  # its text from a worker, and then the path at which that is stored
+    trigger: str | None = None  # of a law: the options that it takes, as `name=value` words
+
+    def key(self) -> str:
+        """One law can be broken by many faults, so there the trigger tells them apart."""
+        return self.property if self.trigger is None else f"{self.property}: {self.trigger}"
 
     def __str__(self) -> str:
-        return f"{PROPERTIES.get(self.property, self.property)}: {self.where}"
+        model = "" if self.trigger is None else f", with {self.trigger or 'the plainest model'}"
+        return f"{PROPERTIES.get(self.property, self.property)}{model}: {self.where}"
+
+
+@dataclass(frozen=True)
+class Trying(Event):
+    """What is broken if the worker now dies."""
+
+    broken: Broken
 
 
 @dataclass(frozen=True)

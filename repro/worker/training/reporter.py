@@ -41,6 +41,7 @@ class Reporter:
         self.broken: dict[str, Broken] = {}
         self.device_bytes: Callable[[], int | None] = lambda: None
         self._write, self._next_sample = write, 1
+        self.has_deadline = order.stop_after is not None
         self._deadline = time.monotonic() + (
             math.inf if order.stop_after is None else order.stop_after
         )
@@ -87,9 +88,12 @@ class Reporter:
     def broke(self, property: str, where: str) -> None:
         """Each property is told once, at the first place where it broke."""
         if property not in self.broken:
-            self.broken[property] = broken = Broken(property, where)
-            print(f"wrong-result: {broken}", flush=True)
-            self.send(broken)
+            self.tell(Broken(property, where))
+
+    def tell(self, broken: Broken) -> None:
+        self.broken[broken.key()] = broken
+        print(f"wrong-result: {broken}", flush=True)
+        self.send(broken)
 
 
 def _host_bytes() -> int | None:

@@ -11,6 +11,8 @@ TRAITS = Traits(
         "reset_after": "torch has no GRU that resets before its kernel",
         "go_backwards": "torch has no layer that reads only backwards",
         "relu with gates": "torch has no relu LSTM or GRU",
+        "law=unrolled": "torch has no unrolled layer",
+        "law=backwards": "torch has no layer that reads only backwards",
     },
     lines={
         "cudnn": ["torch.backends.cudnn.enabled = False"],
