@@ -1,11 +1,12 @@
 """Compare two runs: what changed in the stack, and what became of each case."""
 
+import dataclasses
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -20,11 +21,14 @@ from repro.outcomes.vocabulary import Signature
 from repro.records.journal import Attempt
 from repro.store.finding import find
 from repro.store.run import Run, load_run
+from repro.watch.calls import by_layer, describe, layer_of
+from repro.worker.protocol import Call
 
 Difference = Literal[
     "new failure",
     "other cause",
     "missing",
+    "other calls",
     "rate up",
     "slower",
     "more memory",
@@ -33,7 +37,15 @@ Difference = Literal[
     "new case",
     "unchanged",
 ]
-REGRESSIONS = ("new failure", "other cause", "missing", "rate up", "slower", "more memory")
+REGRESSIONS = (
+    "new failure",
+    "other cause",
+    "missing",
+    "other calls",
+    "rate up",
+    "slower",
+    "more memory",
+)
 Attempts = Mapping[str, Sequence[Attempt]]
 
 # The chance of any false verdict in a whole comparison, by kind: together under 5%.
@@ -55,6 +67,7 @@ class Comparison(msgspec.Struct, frozen=True):
     stack: list[str]
     problems: list[str]
     cases: list[CaseChange]
+    calls: list[str] = []  # the recurrent calls of watched programs that went or came
 
     @property
     def headline(self) -> str:
@@ -65,7 +78,8 @@ def compare(
     old: Run, new: Run, known: Mapping[str, Sequence[Signature]] | None = None
 ) -> Comparison:
     """`known` is what each case has shown before, if that is more than `old` alone."""
-    cases = compare_attempts(old.by_key(), new.by_key(), known or known_failures([old]))
+    before = old.by_key()
+    cases = compare_attempts(before, new.by_key(), known or known_failures([old]))
     edited = {
         attempt.key
         for attempt in new.attempts
@@ -80,7 +94,36 @@ def compare(
         stack=stack_differences(*([a.stack for a in run.attempts if a.ran] for run in (old, new))),
         problems=problems,
         cases=cases,
+        calls=[
+            line
+            for key, own in new.by_key().items()
+            for line in _calls(key, before.get(key, []), own)
+        ],
     )
+
+
+def _calls(key: str, old: Sequence[Attempt], new: Sequence[Attempt]) -> Iterator[str]:
+    sides = [by_layer([call for each in side for call in each.calls]) for side in (old, new)]
+    then, now = ({_setting(calls[0]): describe(calls) for calls in side} for side in sides)
+    for word, own, other in [("was", then, now), ("is now", now, then)] if then and now else []:
+        yield from (f"{key} {word} {own[each]}" for each in own if each not in other)
+
+
+def _setting(call: Call, **ignored: object) -> Call:
+    """Without its sizes, and what older releases did not record."""
+    plain: Any = {"why_not": None, "left_out": (), "sequences": True, "go_backwards": False}
+    return dataclasses.replace(layer_of(call), reset_after=True, **plain | ignored)
+
+
+def _lost(old: Sequence[Attempt], new: Sequence[Attempt]) -> str | None:
+    """What the same layer no longer has."""
+    then, now = ({_setting(call) for each in side for call in each.calls} for side in (old, new))
+    for call in then - now:
+        if call.mask != "none" and _setting(call, mask="none") in now:
+            return "a layer no longer gets its mask"
+        if call.cudnn and _setting(call, cudnn=False) in now:
+            return "a layer no longer goes through cuDNN"
+    return None
 
 
 def known_failures(runs: Iterable[Run]) -> dict[str, list[Signature]]:
@@ -131,7 +174,9 @@ def compare_attempts(
     for key in {**new, **old}:
         before, after = old.get(key, []), new.get(key, [])
         change, detail = _failures(before, after, known.get(key, []), _RATE_ALPHA / max(1, flaky))
-        if change not in REGRESSIONS and key in slower:
+        if change not in REGRESSIONS and (lost := _lost(before, after)):
+            change, detail = "other calls", lost
+        elif change not in REGRESSIONS and key in slower:
             change, detail = "slower", "{:.3g} s -> {:.3g} s per step".format(*slower[key])
         elif change not in REGRESSIONS and key in larger:
             change, detail = "more memory", " -> ".join(map(size, larger[key]))

@@ -22,6 +22,8 @@ class Command(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag
     steps: int | None = None
     watch: bool = False
     gpus: Literal["one", "all"] = "one"
+    check: bool = False  # its recurrent layers are rebuilt and checked, once it has passed
+    against: str | None = None  # the run whose record it is compared with
 
 
 # msgspec has no union of a dataclass and a struct, so Case converts its job itself.
@@ -95,6 +97,10 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
         return self.job.steps
 
     @property
+    def against(self) -> str | None:
+        return self.job.against if isinstance(self.job, Command) else None
+
+    @property
     def takes_every_gpu(self) -> bool:
         return isinstance(self.job, Command) and self.job.gpus == "all"
 
@@ -127,8 +133,9 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
         return replace(self, job=one) if one else self
 
     def without_check(self) -> "Case":
-        job = None if self.law else self.training
-        return replace(self, job=dataclasses.replace(job, check=False)) if job else self
+        if isinstance(self.job, Command):
+            return replace(self, job=replace(self.job, check=False))
+        return self if self.law else replace(self, job=dataclasses.replace(self.job, check=False))
 
     def _identity(self, *ignored: str) -> object:
         """Fields at their defaults are no part, so that a new option changes no stored case."""

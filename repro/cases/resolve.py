@@ -1,6 +1,7 @@
 """The keys of a `[[cases]]` entry, and the case that one value for each gives."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, cast
@@ -54,6 +55,7 @@ class CommandSettings(ProgramSettings, frozen=True, kw_only=True):
     command: Annotated[tuple[Text, ...], Meta(min_length=1)]
     progress: str | None = None
     watch: bool = False
+    against: Text | None = None
 
 
 class TestsSettings(ProgramSettings, frozen=True, kw_only=True):
@@ -167,7 +169,7 @@ def command_case(settings: CommandSettings, folder: Path, tier: Tier) -> Case:
         raise InputError("missing key `name`, which a command needs")
     if settings.progress is not None:
         _check_progress(settings.progress)
-    elif settings.steps and not settings.watch:
+    elif settings.steps and not (settings.watch or settings.against):
         raise InputError("steps: cannot be counted without a progress pattern, or watch = true")
     # Without a pattern any output is progress, but a quiet program is fine unless a limit is set.
     stall = settings.stall_timeout or (DEFAULT_STALL if settings.progress else None)
@@ -176,7 +178,10 @@ def command_case(settings: CommandSettings, folder: Path, tier: Tier) -> Case:
         folder=str(folder),
         progress=settings.progress,
         steps=settings.steps,
-        watch=settings.watch,
+        watch=(watch := settings.watch or bool(settings.against)),
+        check=watch and settings.check,
+        against=settings.against
+        and os.path.normpath(folder / os.path.expanduser(settings.against)),
         gpus=settings.gpus,
     )
     limits = Limits(
@@ -219,7 +224,7 @@ def cases_of_tests(
 ) -> Iterator[Case]:
     pytest, tests = collect(entry, folder)
     shared = {key: value for key, value in asdict(entry).items() if key not in ("tests", "python")}
-    shared["name"] = "test"  # ids may be longer than a typed name may
+    shared |= {"name": "test", "check": False}  # ids may be longer than a typed name may
     for test in tests:
         settings = CommandSettings(**shared, command=(*pytest, test), watch=True)
         case = command_case(settings, folder, tier)

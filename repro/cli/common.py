@@ -23,6 +23,7 @@ Pythons = Annotated[
 Pins = Annotated[
     list[str] | None, option("PACKAGE==VERSION", "Replace this package in the stack.", "--with")
 ]
+Accept = Annotated[list[str] | None, option("FAULT", "Pass with this known fault.")]
 Frameworks = Annotated[
     list[str] | None,
     option(

@@ -7,7 +7,7 @@ import typer
 
 from repro.cli.common import Html, Json, Markdown, option, print_json
 from repro.common.errors import InputError
-from repro.common.wording import command_line
+from repro.common.wording import command_line, inert
 
 
 def compare(
@@ -45,9 +45,10 @@ def compare(
     if as_json:
         print_json(result)
     else:
-        print(f"{result.headline}\nold {before.name}, new {after.name}\n")
-        print(*(result.stack or ["the stack is the same"]), *result.problems, "", sep="\n")
-        print(*text.aligned([[c.change, c.case, c.detail] for c in result.cases]), sep="\n")
+        lines = [result.headline, f"old {before.name}, new {after.name}", ""]
+        lines += [*(result.stack or ["the stack is the same"]), *result.problems, *result.calls, ""]
+        lines += text.aligned([[c.change, c.case, c.detail] for c in result.cases])
+        print(inert("\n".join(lines)))
         if result.regression:
-            print("\nnext:", command_line(["repro", "report", str(new)]))
+            print("\nnext:", inert(command_line(["repro", "report", str(new)])))
     raise typer.Exit(int(result.regression))

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from repro.cli.common import Pins, option
-from repro.common.errors import InputError, InterruptedRunError
-from repro.common.wording import command_line, parse_duration
+from repro.cli.common import Accept, Pins, option
+from repro.common.errors import InputError, InterruptedRunError, NothingToRunError
+from repro.common.wording import command_line, inert, parse_duration
 
 if TYPE_CHECKING:
     from repro.store.run import Run
@@ -47,11 +47,20 @@ def watch(
     capture: Annotated[
         bool, option("", "Slow: check each call's values, and keep the last.", "--capture")
     ] = False,
+    record: Annotated[
+        bool, option("", "Keep the model's weights, inputs and answers.", "--record")
+    ] = False,
+    against: Annotated[Path | None, option("RUN", "Compare with that run's record.")] = None,
+    no_check: Annotated[
+        bool, option("", "Do not rebuild and check its recurrent layers.", "--no-check")
+    ] = False,
+    accept: Accept = None,
 ) -> None:
     """Run your own program, and record its recurrent calls. Exits 1 unless it passes."""
     from repro.analysis.verdict import verdict
     from repro.cases.resolve import CommandSettings, command_case
     from repro.common.versions import parse_pins
+    from repro.diagnosis.known_faults import accepted
     from repro.gpu.devices import machine
     from repro.records.journal import WATCH
     from repro.report import text
@@ -59,6 +68,7 @@ def watch(
     from repro.runner.settings import RunnerSettings
     from repro.watch.captures import fatal_capture
     from repro.watch.echo import Echo
+    from repro.watch.records import RECORD, find_record
 
     if write_matrix and write_matrix.exists():
         raise InputError(f"{write_matrix}: exists already; choose another name")
@@ -66,7 +76,9 @@ def watch(
         raise InputError(f"{write_matrix}: there is no such folder")
     if results.is_file():
         raise InputError(f"--results {results}: is a file; give a folder")
-    name, folder = _name(command), Path.cwd()
+    if (record and (against or repeat > 1)) or (capture and (record or against)):
+        raise InputError("give only one of --record, --against and --capture; --record runs once")
+    name, folder, typed = _name(command), Path.cwd(), command
     env: dict[str, str] = {}
     if command[0].lower().endswith(".ipynb"):
         folder, name = Path(command[0]).absolute().parent, _name([Path(command[0]).stem])
@@ -83,13 +95,17 @@ def watch(
         gpus="all",
         command=tuple(command),
         watch=True,
+        check=not no_check,
+        against=str(find_record(against).parent) if against else None,
         timeout=_NO_TIMEOUT,
         startup_timeout=_NO_TIMEOUT,
         stall_timeout=parse_duration(stall_timeout) if stall_timeout else None,
     )
     case = command_case(settings, folder, tier or ("gpu" if machine().has_driver else "cpu"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    how = RunnerSettings(pins=parse_pins(pins or []), capture=capture)
+    how = RunnerSettings(
+        pins=parse_pins(pins or []), capture=capture, record=record, accepted=accepted(accept or [])
+    )
     run, interrupted = open_run(results, WATCH, case, how, repeat), False
     run.echo = echo = Echo(sys.stdout.buffer)
     try:
@@ -109,12 +125,16 @@ def watch(
         path = fatal_capture(stored.folders[0], attempt)
         if path or not (attempt.watched and attempt.watched.bad_value):
             print(f"captured: {path}" if path else _NOT_CAPTURED)
-    if any(not (attempt.watched and attempt.watched.bad_value) for attempt in failed):
+    if record and (stored.folders[0] / RECORD).exists():
+        again = ["repro", "watch", "--against", os.path.relpath(stored.folders[0]), "--", *typed]
+        print("on the new stack:", inert(command_line(again)))
+    if any(each.fails_run and not (each.watched and each.watched.bad_value) for each in failed):
         print("next:", command_line(["repro", "triage", "--run", str(results)]))
-    print(result.headline)
+    is_undecided = (record or against) and not (interrupted or any(a.ran for a in stored.attempts))
+    print(f"NOT {'RECORDED' if record else 'COMPARED'}." if is_undecided else result.headline)
     if interrupted:
         raise InterruptedRunError("interrupted")
-    raise typer.Exit(result.exit_code)
+    raise typer.Exit(NothingToRunError.exit_code if is_undecided else result.exit_code)
 
 
 def _for_notebook(command: list[str], python: str | None) -> tuple[list[str], dict[str, str]]:
@@ -147,7 +167,8 @@ def _write_matrix(path: Path, run: "Run", options: list[str]) -> None:
     except InputError as error:  # which must not hide the verdict
         print(f"{path} was not written: {error}")
         return
-    fatal = [each.last_call for each in run.attempts if each.failed and each.last_call][:1]
+    died = [each for each in run.attempts if each.failed and not each.broken]
+    fatal = [each.last_call for each in died if each.last_call][:1]
     for line in assumptions(fatal or [call for each in run.attempts for call in each.calls]):
         print(f"in {path}, {line}")
     rerun = ["repro", "run", "-m", case.tier, f"--matrix={path}", *options]

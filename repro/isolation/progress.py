@@ -138,7 +138,7 @@ class Progress:
 
 class WorkerProgress(Progress):
     def __init__(self, card_bytes: Callable[[], int | None] = lambda: None, name: str = "") -> None:
-        """`card_bytes` gives what the attempt holds of the card. `name` begins its scripts' names."""
+        """`card_bytes` gives what the attempt holds of the card. `name` begins a script's name."""
         super().__init__(protocol.Event.__subclasses__())
         self._card_bytes, self._name = card_bytes, name
 

@@ -80,7 +80,7 @@ def judge(
         attempt = _diagnosed(attempt, case, observed, ruling)
     else:
         attempt = with_risks(attempt, case)
-    attempt = replace(attempt, excuse=_excuse(attempt, case, observed, baseline, accepted))
+    attempt = excused(attempt, case, observed, baseline, accepted)
     if (squeeze := observed.squeeze) and _only_lacked_room(attempt, case, observed):
         reason = (
             f"it ran out of memory, which is no fault here: it needs an estimated "
@@ -157,9 +157,18 @@ def _own_ruling(case: Case, observed: Observed) -> Ruling:
             return Ruling("hung", f"{_WAITS[limit]} {duration(seconds)}, so it was killed")
         case Exited(0):
             return completion(case, observed.told, observed.may_stop_early)
+        case Exited(1) if stopped and observed.told.watched and _is_own_finding(observed):
+            return Ruling(stopped.outcome, stopped.reason)
         case Exited(code):
             earlier = f"before that, {stopped.reason}" if stopped else None
             return Ruling("crashed" if is_crash(code) else "error", earlier)
+
+
+def _is_own_finding(observed: Observed) -> bool:
+    """A wrong answer came first, and no error of the GPU explains the program's exit."""
+    return bool(observed.told.broken) and not lines_showing(
+        fatal_causes("gpu"), observed.own_output
+    )
 
 
 def _last_call(observed: Observed) -> Call | None:
@@ -228,6 +237,16 @@ def _is_all_that_failed(attempt: Attempt, case: Case, observed: Observed) -> boo
     return _ruling(case, rest).outcome == "passed"
 
 
+def excused(
+    attempt: Attempt,
+    case: Case,
+    observed: Observed,
+    baseline: Collection[Signature],
+    accepted: Collection[str],
+) -> Attempt:
+    return replace(attempt, excuse=_excuse(attempt, case, observed, baseline, accepted))
+
+
 def _excuse(
     attempt: Attempt,
     case: Case,
@@ -236,7 +255,8 @@ def _excuse(
     accepted: Collection[str],
 ) -> Excuse | None:
     if not attempt.ran:  # a worker may find that its release lacks what the case needs
-        return "unsupported" if isinstance(observed.end, Exited) else None
+        is_asked_for = case.against or observed.records
+        return "unsupported" if isinstance(observed.end, Exited) and not is_asked_for else None
     if not attempt.failed or attempt.outcome == "lost" or observed.wrong_release:
         return None
     if isinstance(observed.end, Exited) and never_started(observed.end.code, observed.output):

@@ -57,6 +57,9 @@ DEFAULT_FRAMEWORKS = [name for name in FRAMEWORKS if TRAITS[name].by_default]
 TIERS: tuple[Tier, ...] = get_args(Tier)
 
 
+_SEEN_IN_TRAINING = {"loss-possible", "weights-finite", "weights-move", "input-matters", "record"}
+
+
 class Signature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A failure's identity. Where a user writes one, a field left out matches anything."""
 
@@ -77,7 +80,7 @@ class Signature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def needs_check(self) -> bool:
         """A search for any other failure saves the check's time."""
-        return self.phase == "check" or "laps" in self.broken
+        return self.phase == "check" or bool(set(self.broken) - _SEEN_IN_TRAINING)
 
     def matches(self, failure: "Signature") -> bool:
         """A smaller case, or another seed, may break only some of the properties."""

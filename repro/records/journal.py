@@ -12,7 +12,7 @@ from repro.common.versions import by_name
 from repro.common.wording import inert
 from repro.outcomes.endings import Limit
 from repro.outcomes.vocabulary import Cause, Framework, Outcome, Phase, Signature, causes
-from repro.worker.protocol import Broken, Call, Proof, Stopped
+from repro.worker.protocol import Broken, Call, Differed, Proof, Stopped
 
 JOURNAL_VERSION = 1
 WATCH = "watch"  # stands for the matrix in the runs of that command
@@ -133,6 +133,12 @@ class Watched(msgspec.Struct, frozen=True, kw_only=True):
     # Under --capture:
     capture: str | None = None  # the file of the fatal call, in the attempt's folder of captures
     bad_value: str | None = None
+    chains: tuple[tuple[Call, ...], ...] = ()  # of recurrent calls that feed each other
+    checked: tuple[str, ...] = ()  # in words: what was compared with float64
+    unchecked: tuple[str, ...] = ()
+    # Under --record or --against:
+    snapshots: tuple[str, ...] = ()  # the files that were written, or compared
+    differences: tuple[Differed, ...] = ()  # the largest of each layer's output and gradient
 
 
 class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):

@@ -78,6 +78,7 @@ class Observed:
     may_stop_early: bool = False  # it was given a share of a time budget
     wrong_release: str | None = None  # why what loaded is not what --with asked for
     squeeze: Squeeze | None = None
+    records: bool = False  # it was to make a record
 
     @property
     def own_output(self) -> bytes:

@@ -85,6 +85,7 @@ def report_html(report: Report) -> str:
         grids=_grids(run),
         triages=[(each, triage.table(each), triage.findings(each)) for each in triages],
         charts=plots.charts(run),
+        differences=plots.difference_bars(run),
         timeline=plots.timeline(latest.runs),
         **_lead(report),
         **_report(latest),

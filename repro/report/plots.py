@@ -1,5 +1,6 @@
 """The geometry of the report's SVG plots."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,6 +8,7 @@ from itertools import pairwise
 from repro.analysis.evidence import Digest
 from repro.common.wording import size
 from repro.store.run import Run
+from repro.worker.protocol import Differed
 
 WIDTH, HEIGHT = 200, 44
 _MOST_CHARTS = 60
@@ -64,6 +66,31 @@ def _line(series: Sequence[tuple[int, float]], label: Callable[[float], str]) ->
     last, top = series[-1][0], max(value for _, value in series) or 1.0
     points = (f"{WIDTH * x / last:.1f},{HEIGHT - (HEIGHT - 3) * y / top:.1f}" for x, y in series)
     return Line(" ".join(points), label(top))
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    length: float  # this and `limit` run from 0 to 1, on a scale of powers of ten
+    limit: float
+    figure: str
+
+
+def difference_bars(run: Run) -> dict[str, list[Bar]]:
+    """For each case that was compared with a record: its outputs in turn, then its gradients."""
+
+    def scaled(share: float) -> float:
+        return round((math.log10(min(max(share, 1e-8), 10)) + 8) / 9, 3)
+
+    def bar(each: Differed) -> Bar:
+        figure = f"{each.difference:.2g}" if each.difference < 1e9 else "another shape, or NaN"
+        return Bar(f"{each.layer} {each.part}", scaled(each.difference), scaled(each.limit), figure)
+
+    return {
+        attempt.key: list(map(bar, attempt.watched.differences))
+        for attempt in sorted(run.attempts, key=lambda each: each.failed)
+        if attempt.watched and attempt.watched.differences
+    }
 
 
 def timeline(runs: Sequence[Digest]) -> Timeline:

@@ -45,7 +45,11 @@ def headline(attempt: Attempt) -> str:
         "check": f"in the check that follows {step}",
         "exit": f"at exit, past {step},",
     }.get(attempt.phase or "", "at start-up")
-    if attempt.watched and attempt.phase == "training" and not attempt.steps:
+    if attempt.watched and attempt.phase == "check":
+        where = "in the check of its recurrent layers,"
+    elif "record" in attempt.properties:
+        where = "against the record,"
+    elif attempt.watched and attempt.phase == "training" and not attempt.steps:
         trains = any(call.training for call in [*attempt.calls, *attempt.watched.in_flight])
         where = "before its first optimizer step," if trains else "in inference"
     verb = _VERBS.get(attempt.outcome, attempt.outcome)
@@ -73,7 +77,10 @@ def details(attempt: Attempt) -> list[tuple[str, str]]:
         ),
         ("evidence", "\n".join(attempt.evidence) * shows_cause),
         ("died in", calls.place(attempt)),
-        ("last call", calls.last_call(attempt)),
+        (
+            "last call",
+            calls.last_call(attempt) * (attempt.ending != "exit 0" or not attempt.broken),
+        ),
         *(("resembles", fault) for fault in _known_faults(attempt) if not is_told),
         ("try", advice.numbered(attempt.advice)),
         ("stack", str(attempt.stack)),
@@ -194,7 +201,7 @@ def exposure_lines(run: Run, pooled: Mapping[str, Exposure], most: int) -> list[
 
 def call_lines(run: Run) -> list[str]:
     """For each watched program, the calls of its last attempt that made any."""
-    watched = {attempt.key: attempt for attempt in run.attempts if attempt.calls}
+    watched = {a.key: a for a in run.attempts if a.calls or (a.watched and a.watched.snapshots)}
     return [
         line
         for key, attempt in watched.items()
@@ -205,6 +212,7 @@ def call_lines(run: Run) -> list[str]:
                 f"a call has the trigger of a known fault: {fault}"
                 for fault in ([] if attempt.failed else _known_faults(attempt))
             ),
+            *labelled(calls.compared(attempt, run.cases[attempt.case].against)).splitlines(),
         ]
     ]
 
@@ -233,6 +241,7 @@ def watched(run: Run, verdict: Verdict) -> str:
         [failures(attempts)] if any(attempt.failed for attempt in attempts) else [],
         call_lines(run),
         [str(finding) for finding in run.findings],
+        fault_lines(run),
         [labelled([("stack", "\n".join(stacks)), ("exposure", str(exposure(attempts)))])]
         if stacks
         else [],

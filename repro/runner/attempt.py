@@ -5,9 +5,8 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -31,14 +30,18 @@ from repro.records.observed import CutOff, End, Exited, Lost, Observed, TimedOut
 from repro.runner.recorder import Recorder
 from repro.runner.schedule import OUT_OF_TIME, Allowance
 from repro.runner.settings import Isolation, RunnerSettings
+from repro.stacks.environment import Environment
 from repro.watch.own_tests import with_hook
 from repro.watch.progress import WatchedProgress
-from repro.worker.protocol import CAPTURE_VARIABLE, UNWATCHED_VARIABLE, Order
+from repro.worker.protocol import UNWATCHED_VARIABLE, Order
 
 Launch = Callable[[Case, float | None, Sequence[Gpu], Output], tuple[Process, Isolation]]
 
 _THREAD_COUNTS = ["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"]
 _SAVE_INTERVAL = 0.2
+_NOT_SAVED = dict.fromkeys(
+    ["chains", "differences", "unchecked", "snapshots"], ()
+)  # for their size
 
 
 class Launcher:
@@ -54,10 +57,15 @@ class Launcher:
         gpus: Sequence[Gpu],
         output: Output,
         spawned: bool,
-        captures: Path,
+        hook: Mapping[str, str] = {},
+        environment: Environment | None = None,
     ) -> tuple[Process, Isolation]:
-        """`output` gets what the framework printed as it was preloaded."""
-        environment, dumps = self._environments.of(case), self._settings.core_dumps
+        """`output` gets what the framework printed as it was preloaded.
+
+        `hook` has the variables for a watched program's. `environment` replaces the case's own.
+        """
+        overlay = environment.overlay if environment else self._environments.overlay(case)
+        environment, dumps = environment or self._environments.of(case), self._settings.core_dumps
         env = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
         # It differs for every test, and would give each its own preloaded parent.
         env.pop("PYTEST_CURRENT_TEST", None)
@@ -66,13 +74,12 @@ class Launcher:
         env |= revealed(case.env, os.environ)
         if not (case.takes_every_gpu and gpus and list(gpus) == machine().usable):
             env["CUDA_VISIBLE_DEVICES"] = gpus[0].uuid if gpus else "-1"
-        if overlay := self._environments.overlay(case):
+        if overlay:
             env = overlay.applied(env)
         if isinstance(job := case.job, Command):
             if overlay and not job.watch:  # the hook says which files it loads
                 env[UNWATCHED_VARIABLE] = "1"
-            if self._settings.capture:
-                env[CAPTURE_VARIABLE] = str(captures.absolute())
+            env |= hook
             hooked = job.watch or bool(overlay)
             env = with_hook(env) if hooked else env
             return spawn(
@@ -111,7 +118,12 @@ def _cores() -> int:
 
 class RunningAttempt:
     def __init__(
-        self, attempt_id: str, case: Case, gpus: list[Gpu], recorder: Recorder, kernel_log: str
+        self,
+        attempt_id: str,
+        case: Case,
+        gpus: list[Gpu],
+        recorder: Recorder | None,
+        kernel_log: str,
     ) -> None:
         self.isolation: Isolation | None = None
         self._id, self._case, self._gpus, self._recorder = attempt_id, case, gpus, recorder
@@ -158,7 +170,10 @@ class RunningAttempt:
         facts = [failed.outcome, failed.ending]
         facts += [f"Xid {xid}" for xid in failed.gpu.xids] if failed.gpu else []
         facts += (failed.gpu and failed.gpu.events) or []
-        self._progress.output.add(f"\nfailed attempt: {', '.join(filter(None, facts))}\n".encode())
+        self.log(f"\nfailed attempt: {', '.join(filter(None, facts))}\n".encode())
+
+    def log(self, more: bytes) -> None:
+        self._progress.output.add(more)
         self._save()
 
     def _supervise(self, launch: Launch, allowance: Allowance) -> Ending:
@@ -188,6 +203,8 @@ class RunningAttempt:
 
     def _save(self) -> None:
         self._saved, told = time.monotonic(), self._progress.told
+        if not self._recorder:
+            return
         gpu = self._monitor.readings(self._undisturbed_until) if self._monitor else None
         state = replace(
             self._decided,
@@ -198,7 +215,8 @@ class RunningAttempt:
             stopped=told.stopped,
             broken=told.broken[:3],
             trying=told.trying,
-            watched=told.watched and replace(told.watched, in_flight=told.watched.in_flight[-4:]),
+            watched=told.watched
+            and replace(told.watched, in_flight=told.watched.in_flight[-4:], **_NOT_SAVED),
         )
         while self._progress.scripts:
             self._recorder.store(*self._progress.scripts.popitem())

@@ -23,7 +23,7 @@ from repro.common.errors import (
 )
 from repro.common.wording import command_line
 from repro.gpu.devices import machine
-from repro.judge.judge import begun, judge, not_run
+from repro.judge.judge import begun, excused, judge, not_run
 from repro.outcomes.vocabulary import Tier
 from repro.records.journal import (
     JOURNAL_VERSION,
@@ -42,12 +42,14 @@ from repro.runner.recorder import Audience, Recorder
 from repro.runner.resume import require_same, unfinished_run
 from repro.runner.schedule import ENOUGH, OUT_OF_TIME, Allowance, missing_steps, sized, wants_more
 from repro.runner.settings import Request, RunnerSettings
+from repro.runner.watching import Watching, with_chains_checked
 from repro.stacks.install import survey
 from repro.store.finding import find
 from repro.store.journal import Journal
 from repro.store.reader import JOURNAL
 from repro.store.run import Run, is_finished, load_shard
-from repro.watch.captures import captures_of, keep_fatal_call
+from repro.watch import records
+from repro.watch.captures import keep_fatal_call
 
 
 class Runner:
@@ -114,9 +116,9 @@ class Runner:
         self._recorder.append(Started(started))
         seeded, log = case.seeded(started.seed), self._settings.kernel_log
         running = RunningAttempt(started.id, seeded, placement.gpus, self._recorder, log)
-        captures = captures_of(Path(self.request.folder), started)
-        launch = partial(self._launcher.launch, spawned=placement.spawned, captures=captures)
-        observed = running.observe(launch, allowed, self.echo)
+        watching = Watching(self._settings, Path(self.request.folder), started, case)
+        launch = partial(self._launcher.launch, spawned=placement.spawned, hook=watching.variables)
+        observed = watching.settled(running.observe(launch, allowed, self.echo))
         observed = dataclasses.replace(observed, squeeze=placement.squeeze)
         stack = self._host.stacks.stack(case, gpu, observed.told.watched)
         started = replace(started, isolation=running.isolation, stack=stack)
@@ -129,6 +131,10 @@ class Runner:
             observed = dataclasses.replace(observed, wrong_release=overlay.doubt(files))
         baseline = self._settings.baseline.get(started.key, [])
         attempt = judge(started, case, observed, baseline, self._settings.accepted)
+        if attempt.outcome == "passed" and attempt.watched and case.job.check:
+            check = partial(self._check, started, case, attempt.watched, placement, running)
+            attempt = with_chains_checked(attempt, case, check)
+            attempt = excused(attempt, case, observed, baseline, self._settings.accepted)
         if attempt.failed:
             running.end_log(attempt)
         if self._settings.capture:
@@ -140,6 +146,30 @@ class Runner:
             elif attempt.failed:
                 self._host.probe(each)
         return attempt.located(self.request.folder)
+
+    def _check(
+        self,
+        started: Attempt,
+        program: Case,
+        watched: Watched,
+        placement: Placement,
+        running: RunningAttempt,
+        chain: Case,
+    ) -> Attempt:
+        """A part of the program's own attempt: in its interpreter, on its card and in its log."""
+        install = self._host.stacks.install(program, watched)
+        if not (install and "numpy" in install.facts.packages):
+            return not_run(started, "the check needs NumPy, which its interpreter lacks")
+        found = Watched(framework=chain.framework, interpreter=watched.interpreter)
+        environment = self._settings.environments.of(program, found)
+        launch = partial(self._launcher.launch, spawned=True, environment=environment)
+        check = RunningAttempt(
+            started.id, chain, placement.gpus[:1], None, self._settings.kernel_log
+        )
+        observed = check.observe(launch, Allowance(chain.limits), lambda _: None)
+        attempt = judge(started, chain, observed)
+        running.log(observed.output * attempt.failed)
+        return attempt
 
     def stacks(self, case: Case, watched: Watched | None = None) -> list[Stack]:
         """Those on which its attempts can land."""
@@ -268,6 +298,8 @@ def record_refusal(results: Path, header: Opened, error: Exception, *, resuming:
 def _require_stack(request: Request, tiers: Sequence[Tier]) -> None:
     if "gpu" in tiers and not machine().usable:
         raise NothingToRunError(machine().why_no_gpu)
+    for against in {case.against for case in request.cases if case.against and tiers}:
+        records.files_of(records.find_record(Path(against)))
     environments = request.settings.environments
     for framework in dict.fromkeys(request.settings.required if tiers else []):
         survey(environments.named(framework), deep=False).require()

@@ -25,6 +25,7 @@ class RunnerSettings(msgspec.Struct, frozen=True, kw_only=True):
     core_dumps: bool = False
     seed: int | None = None  # for the models that have none
     capture: bool = False  # keep the tensors of the call in flight, in a watched program
+    record: bool = False  # keep a watched program's model
     witness: str | None = None  # these two are as in a worker's Order
     chased: list[str] | None = None
     kernel_log: str = KERNEL_LOG

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
+from repro.common.wording import counted
 from repro.outcomes.vocabulary import Tier
 from repro.records.journal import Attempt, Watched
 from repro.worker.frameworks import TRAITS
@@ -15,13 +16,22 @@ def by_layer(calls: list[Call]) -> list[list[Call]]:
     """Grouped, where they differ only in their length and batch size."""
     groups: dict[Call, list[Call]] = {}
     for call in calls:
-        groups.setdefault(_layer_of(call), []).append(call)
+        groups.setdefault(layer_of(call), []).append(call)
     return list(groups.values())
 
 
 @lru_cache(maxsize=256)
-def _layer_of(call: Call) -> Call:
+def layer_of(call: Call) -> Call:
     return replace(call, seq_length=None, batch_size=None)
+
+
+def feeds(one: Call | None, other: Call) -> bool:
+    """As far as shapes tell. A layer such as Dense may lie between the two."""
+    if not one or not one.sequences or one.changes_answers or other.changes_answers:
+        return False
+    alike = all(getattr(one, key) == getattr(other, key) for key in ("seq_length", "batch_size"))
+    width = one.directions * (one.projection or one.units)
+    return alike and (other.input_size == width or other.input_size != one.input_size)
 
 
 def size_of(call: Call) -> int:
@@ -72,6 +82,32 @@ def all_calls(attempt: Attempt) -> str:
     if attempt.watched and attempt.watched.more_calls:
         lines.append("and more sizes than are kept, of which these are the largest")
     return "\n".join(lines)
+
+
+def compared(attempt: Attempt, against: str | None) -> list[tuple[str, str]]:
+    """Which of a watched program's answers were compared with anything, and which were not."""
+    watched = attempt.watched or Watched()
+    done = counted(len(watched.snapshots), "call")
+    said = list(watched.checked)
+    if watched.differences:
+        worst = max(watched.differences, key=lambda each: each.difference / each.limit)
+        layers = counted(
+            len({each.layer for each in watched.differences if each.part == "output"}), "layer"
+        )
+        said.append(
+            f"with the record: outputs and gradients of {layers}, at {done} of the model; "
+            f"the largest difference is {worst.difference:.2g}, where {worst.limit:.2g} is allowed"
+        )
+    left = [
+        "dropout, the loss and the optimizer"
+        if against
+        else "the program's own values and its other layers; for those, use --record and --against"
+    ]
+    return [
+        ("recorded", f"{done} of the model" * bool(watched.snapshots and not against)),
+        ("compared", "\n".join(said)),
+        ("left out", "\n".join([*watched.unchecked, *left * bool(attempt.calls or against)])),
+    ]
 
 
 def last_call(attempt: Attempt) -> str:

@@ -5,13 +5,15 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 
 from repro.outcomes.endings import is_crash
+from repro.watch.calls import feeds
 from repro.worker.protocol import Call, own_frame
 
 _SIGNALS = {
@@ -26,7 +28,7 @@ _FATAL = re.compile(rf"Fatal Python error: ({'|'.join(_SIGNALS)})")
 _CURRENT = re.compile(r"Current thread (0x\w+).*\n((?:  .*\n?)*)")
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 _LONGEST_DUMP = 2**16
-_MOST_THREADS = 1000
+_MOST_THREADS, _LONGEST_CHAIN = 1000, 24
 # A process that vanished longer before the failure was probably ended on purpose.
 _RECENT = 30.0
 
@@ -42,6 +44,7 @@ class Activity:
     returned: bool = False
     capture: str | None = None
     unconfirmed: list[Call] = field(default_factory=list)  # new, and only expected to use cuDNN
+    layer: int = 0
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class WatchedProcess:
     _exit_code: Callable[[], int] = int  # only Windows gives that of another's child
     _stepped: set[int] = field(default_factory=set)  # the optimizers of this step
     _seen: set[int] = field(default_factory=set)
+    recent: deque[int] = field(default_factory=lambda: deque(maxlen=64))  # each update's step
+    chain: dict[object, Call] = field(default_factory=dict)  # the latest, by layer
 
     def join(self, dump: str, rank: int | None) -> None:
         self.dump, self.rank = Path(dump), rank
@@ -90,6 +95,18 @@ class WatchedProcess:
             self.steps, self._stepped = self.steps + 1, set()
         self._stepped.add(optimizer)
         self._seen.add(optimizer)
+        self.recent.append(self.steps)
+        self.chain = {}
+
+    def chains(self, activity: Activity) -> Iterator[tuple[Call, ...]]:
+        """Those that end in each of its calls."""
+        self.chain = {} if activity.compiled or activity.backward else self.chain
+        for number, call in enumerate(() if activity.backward else activity.calls):
+            layer, last = (activity.layer, number), next(reversed(self.chain.values()), None)
+            if layer in self.chain or len(self.chain) >= _LONGEST_CHAIN or not feeds(last, call):
+                self.chain = {}
+            self.chain[layer] = call
+            yield tuple(self.chain.values())
 
     def look(self, last: bool = False) -> None:
         """See whether it has died. Once it is gone, its dump is read for the last time."""

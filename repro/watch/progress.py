@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from repro.isolation.steps import CommandProgress
 from repro.records.journal import Watched
-from repro.watch.calls import by_layer, size_of
+from repro.watch.calls import by_layer, layer_of, size_of
 from repro.watch.processes import Activity, Death, WatchedProcess, first_to_die, likeliest
 from repro.worker import protocol
 from repro.worker.protocol import Call
 
-_MOST_CALLS = 100
+_MOST_CALLS, _MOST_NOTES, _MOST_DIFFERENCES = 100, 8, 2000
 _LOADER_DIED = re.compile(
     rb"DataLoader worker \(pid.*\) (is killed by signal|exited unexpectedly)"
     rb"|ERROR: Unexpected [\w -]+ encountered in worker"
@@ -29,6 +29,8 @@ class WatchedProgress(CommandProgress):
     """Steps are those of the slowest process's optimizers, unless there is a pattern for them."""
 
     def __init__(self, pattern: str | None) -> None:
+        self._chains: dict[tuple[Call, ...], tuple[Call, ...]] = {}  # the largest, by its layers
+        self._differences: dict[tuple[str, str], protocol.Differed] = {}
         super().__init__(pattern, protocol.Event.__subclasses__())
         self._counts_steps = pattern is None
         self._calls: dict[Call, None] = {}
@@ -51,24 +53,50 @@ class WatchedProgress(CommandProgress):
     def _take(self, event: object, process: WatchedProcess, thread: int) -> None:
         told = self.told
         match event:
-            case protocol.Calling(calls, compiled, backward) if calls:
+            case protocol.Calling(calls, compiled, backward, layer) if calls:
                 new = [] if backward else [call for call in calls if call not in self._calls]
-                activity = Activity(calls, compiled, backward, self.beats, unconfirmed=new)
+                activity = Activity(
+                    calls, compiled, backward, self.beats, unconfirmed=new, layer=layer
+                )
                 process.note_call(thread, activity)
                 told.phase = "training"
                 if new:
                     full = self._facts.more_calls or not self._keep(new)
                     self._facts = replace(self._facts, framework=new[-1].framework, more_calls=full)
             case protocol.Returned(cudnn) if thread in process.threads:
-                self._confirm(process.threads[thread], cudnn)
+                activity = process.threads[thread]
+                is_new = not activity.returned
+                self._confirm(activity, cudnn)
+                for chain in process.chains(activity) if is_new else ():
+                    self._keep_chain(chain)
             case protocol.Captured(file) if thread in process.threads:
                 process.threads[thread].capture = Path(file).name
             case protocol.BadValue(what) if not self._facts.bad_value:
                 self._facts = replace(self._facts, bad_value=f"at step {process.steps:,}, {what}")
-            case protocol.Optimized(optimizer) if self._counts_steps:
+            case protocol.Optimized(optimizer):
                 process.note_step(optimizer)
-                told.steps = min(each.steps for each in self._processes.values() if each.steps)
-                told.phase = "training"
+                if self._counts_steps:
+                    told.steps = min(each.steps for each in self._processes.values() if each.steps)
+                    told.phase = "training"
+            case protocol.NotFinite(ago):
+                step = [0, *process.recent][max(-1 - ago, -1 - len(process.recent))]
+                if "weights-finite" not in (each.property for each in told.broken):
+                    self._broke(protocol.Broken("weights-finite", f"first at step {step:,}"))
+                    told.steps, self._counts_steps = (
+                        step if self._counts_steps else told.steps,
+                        False,
+                    )
+            case protocol.Broken() if event.property not in (each.property for each in told.broken):
+                self._broke(event)
+            case protocol.Unchecked(what) if len(self._facts.unchecked) < _MOST_NOTES:
+                notes = dict.fromkeys([*self._facts.unchecked, what])
+                self._facts = replace(self._facts, unchecked=tuple(notes))
+            case protocol.Snapped(file) if file not in self._facts.snapshots:
+                self._facts = replace(self._facts, snapshots=(*self._facts.snapshots, file))
+            case protocol.Differed(name, part):
+                before = self._differences.get((name, part), event)
+                worst = max(before, event, key=lambda each: each.difference / each.limit)
+                self._differences[name, part] = worst
             case protocol.Importing(framework, interpreter) if not self._calls:
                 self._facts = replace(self._facts, framework=framework, interpreter=interpreter)
             case protocol.Joined(dump, rank):
@@ -86,10 +114,21 @@ class WatchedProgress(CommandProgress):
                 if not self._facts.cell_error:
                     self._facts = replace(self._facts, cell=process.cell, cell_error=error)
                     self._at_cell_error = copy.deepcopy(with_fields(process, _exit_code=int))
-            case protocol.Stopped():
+            case protocol.Stopped() if not told.broken:
                 told.stopped = event
             case protocol.HookFailed(error):
                 self._facts = replace(self._facts, hook_error=error)
+
+    def _broke(self, broken: protocol.Broken) -> None:
+        self.told.broken.append(broken)
+        self.told.stopped = protocol.Stopped("wrong-result", str(self.told.broken[0]), "training")
+
+    def _keep_chain(self, chain: tuple[Call, ...]) -> None:
+        key = tuple(map(layer_of, chain))
+        if key in self._chains or len(self._chains) < _MOST_CALLS:
+            self._chains[key] = max(
+                self._chains.get(key, chain), chain, key=lambda c: size_of(c[0])
+            )
 
     def _confirm(self, activity: Activity, cudnn: bool | None) -> None:
         actual = tuple(call.with_cudnn(cudnn) for call in activity.calls)
@@ -106,6 +145,11 @@ class WatchedProgress(CommandProgress):
                 process.look(last)
                 if last and process.dumped:
                     self.output.add(process.dumped.encode())
+            if last:
+                begun = {key[:-1] for key in self._chains}
+                whole = tuple(chain for key, chain in self._chains.items() if key not in begun)
+                differences = tuple(self._differences.values())[:_MOST_DIFFERENCES]
+                self._facts = replace(self._facts, chains=whole, differences=differences)
             self.told.watched = self._summary(processes, last)
 
     def _summary(self, processes: list[WatchedProcess], last: bool) -> Watched:

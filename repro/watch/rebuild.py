@@ -1,7 +1,8 @@
 """From a watched program's calls to model cases that make the same calls."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
 from typing import Any
 
 from repro.cases.case import Case
@@ -11,12 +12,13 @@ from repro.cases.writer import matrix_text
 from repro.common.errors import InputError
 from repro.outcomes.vocabulary import Signature
 from repro.records.journal import Attempt
-from repro.watch.calls import by_layer
+from repro.watch.calls import layer_of
 from repro.worker.frameworks import TRAITS
 from repro.worker.job import Layer, Model
-from repro.worker.protocol import Call
+from repro.worker.protocol import TF_KERAS, Call
 
 _HEALTHY_STEPS = 20
+_CHECKED_SIZES = {"gpu": (1024, 256), "cpu": (32, 64)}  # rows and time steps
 _MOST_SIZES = 8  # a layer with more becomes one case whose length changes
 # For a size that only a compiled graph knew.
 _ASSUMED_LENGTH, _ASSUMED_BATCH = 100, 32
@@ -28,6 +30,8 @@ def fatal_case(program: Case, failed: Attempt) -> Case:
         raise InputError(
             f"{program.id} failed before any recurrent call, so there is none to rebuild"
         )
+    if failed.phase == "check":
+        return checked_case(program, failed.watched.in_flight)
     # A case goes through cuDNN whole or not at all, and cuDNN's part is the suspect.
     step = [call for call in failed.watched.in_flight if call.cudnn] or failed.watched.in_flight
     last = failed.last_call if failed.last_call.cudnn == step[-1].cudnn else step[-1]
@@ -39,21 +43,45 @@ def fatal_case(program: Case, failed: Attempt) -> Case:
 
 def same_failure(failed: Attempt) -> Signature:
     """A model's phases are not a program's."""
-    return Signature(failed.outcome, failed.cause, failed.ending)
+    return Signature(
+        failed.outcome,
+        failed.cause,
+        failed.ending,
+        broken=failed.properties * (failed.phase == "check"),
+    )
+
+
+def chains_to_check(chains: Iterable[tuple[Call, ...]]) -> list[tuple[Call, ...]]:
+    """One that trains stands for the same in inference. A case uses cuDNN wholly or not at all."""
+    found: dict[object, tuple[Call, ...]] = {}
+    for chain in sorted(chains, key=lambda each: (not each[0].training, -len(each))):
+        parts = [tuple(calls) for used, calls in groupby(chain, lambda call: call.cudnn) if used]
+        for each in [chain, *parts]:
+            found.setdefault(tuple(replace(layer_of(call), training=True) for call in each), each)
+    return list(found.values())
+
+
+def checked_case(program: Case, chain: Sequence[Call]) -> Case:
+    """Within sizes at which the check is quick."""
+    first, (most_rows, most_steps) = chain[0], _CHECKED_SIZES[program.tier]
+    rows, length = first.batch_size or _ASSUMED_BATCH, first.seq_length or _ASSUMED_LENGTH
+    sized = replace(first, batch_size=min(rows, most_rows), seq_length=min(length, most_steps))
+    return _case(program, "chain", chain, [sized], 2)
 
 
 def matrix_of(program: Case, attempts: Sequence[Attempt]) -> str:
-    """The fatal call if an attempt failed, and otherwise every call."""
-    if failed := next((each for each in attempts if each.failed), None):
+    """The fatal call if an attempt died, and otherwise every chain of calls."""
+    if failed := next((each for each in attempts if each.failed and not each.broken), None):
         title, cases = "The last call of a watched program", [fatal_case(program, failed)]
     else:
         title, cases = "The calls of a watched program", []
-        for calls in by_layer(list(dict.fromkeys(c for each in attempts for c in each.calls))):
+        every = list(dict.fromkeys(call for each in attempts for call in each.calls))
+        chains = [chain for each in attempts if each.watched for chain in each.watched.chains]
+        for chain in {tuple(map(layer_of, chain)): chain for chain in chains}.values():
+            calls = [call for call in every if layer_of(call) == layer_of(chain[0])] or [chain[0]]
             for sizes in [calls] if len(calls) > _MOST_SIZES else [[call] for call in calls]:
-                name = f"call-{len(cases) + 1}"
-                cases.append(
-                    _case(program, name, sizes[:1], sizes, max(_HEALTHY_STEPS, len(sizes)))
-                )
+                name, steps = f"call-{len(cases) + 1}", max(_HEALTHY_STEPS, len(sizes))
+                cases.append(_case(program, name, chain, sizes, steps))
     if not cases:
         raise InputError(f"{program.id} made no recurrent call, so there is none to write")
     return matrix_text(cases, title, _small_enough_for_a_cpu if program.tier == "gpu" else None)
@@ -69,27 +97,35 @@ def assumptions(calls: Sequence[Call]) -> list[str]:
         "the padding is taken to be on the right": lambda c: c.mask == "masked",
         "the initial state becomes a constant": lambda c: c.initial_state,
     }
-    left_out = dict.fromkeys(f"this is left out: {each}" for c in calls for each in c.left_out)
+    left_out = dict.fromkeys(
+        f"this is left out: {each}" for c in calls for each in c.left_out if each != TF_KERAS
+    )
     return [text for text, applies in said.items() if any(map(applies, calls))] + list(left_out)
 
 
 def _case(
-    program: Case, name: str, stack: Sequence[Call], sizes: Sequence[Call], steps: int
+    program: Case, name: str, chain: Sequence[Call], sizes: Sequence[Call], steps: int
 ) -> Case:
     lengths = tuple(dict.fromkeys(call.seq_length or _ASSUMED_LENGTH for call in sizes))
     call = sizes[-1]
+    layers: list[Layer] = []
+    for each in chain:
+        fits = not layers or layers[-1].width == each.input_size
+        layers += [*[Layer("dense", each.input_size)] * (not fits), *layers_of(each)]
+    is_masked = any(each.mask != "none" for each in chain)
     model = Model(
-        layers=(*(layer for each in stack for layer in layers_of(each)), Layer("dense", 1)),
-        features=stack[0].input_size,
+        layers=(*layers, Layer("dense", 1)),
+        features=chain[0].input_size,
+        loss_at_every_step=chain[-1].sequences and any(each.mask == "masked" for each in chain),
         seq_length=max(lengths),
         lengths=lengths if len(lengths) > 1 else (),
         batch_size=max(each.batch_size or _ASSUMED_BATCH for each in sizes),
         steps=steps,
     )
     plain = plain_case(ModelSettings(model=name), model, call.framework, program.tier)
-    axes: dict[str, Any] = {"inference": not call.training, "env": program.env}
-    axes["pins"] = program.pins
-    if call.mask != "none":
+    env = program.env | ({"TF_USE_LEGACY_KERAS": "1"} if TF_KERAS in call.left_out else {})
+    axes: dict[str, Any] = {"inference": not call.training, "env": env, "pins": program.pins}
+    if is_masked:
         axes["mask"] = "right"
     # On a CPU, float32 and the lack of cuDNN were no choice of the program's.
     if call.precision.endswith("16"):
@@ -98,7 +134,7 @@ def _case(
             axes["autocast"] = call.autocast
     elif call.device == "gpu" and call.precision != "tf32":
         axes["precision"] = "float32"
-    if call.device == "gpu" and not call.cudnn:
+    if program.tier == "gpu" and not all(each.cudnn for each in chain):
         axes["cudnn"] = False
     case = vary(plain, **axes)
     if case.unsupported:
@@ -109,20 +145,7 @@ def _case(
 def layers_of(call: Call) -> list[Layer]:
     """A stack that its framework cannot fuse was a stack of cells, one layer each."""
     fused = "num_layers" not in TRAITS[call.framework].lacks
-    layer = Layer(
-        call.cell,
-        units=call.units,
-        bidirectional=call.directions == 2,
-        activation="relu" if call.activation == "relu" else "tanh",
-        num_layers=call.num_layers if fused else 1,
-        dropout=call.dropout if call.dropout < 1 else 0.0,
-        projection=call.projection,
-        bias=call.bias,
-        recurrent_dropout=call.recurrent_dropout if call.recurrent_dropout < 1 else 0.0,
-        stateful=call.stateful,
-        initial_state=call.initial_state and not call.stateful,
-    )
-    return [layer] * (1 if fused else call.num_layers)
+    return [call.layer(call.num_layers)] if fused else [call.layer(1)] * call.num_layers
 
 
 def _small_enough_for_a_cpu(model: Model) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Iterable
 
-from .job import Cell, Framework, Job, Literal, Tier
+from .job import Cell, Framework, Job, Layer, Literal, Tier
 
 Padding = Literal["none", "masked", "packed"]
 Phase = Literal["startup", "training", "check", "exit"]
@@ -26,8 +26,12 @@ REPLACED_VARIABLE = "REPRO_REPLACED"
 UNWATCHED_VARIABLE = "REPRO_UNWATCHED"
 # The folder in which the hook keeps the call in flight.
 CAPTURE_VARIABLE = "REPRO_CAPTURE"
-MOST_CAPTURED_BYTES = 2**30
+# The folder that gets a record, and that of the record to compare with.
+RECORD_VARIABLE, AGAINST_VARIABLE = "REPRO_RECORD", "REPRO_AGAINST"
+MOST_CAPTURED_BYTES, MOST_RECORDED_BYTES = 2**30, 2**31
+RECORD_VERSION = 1
 NOT_FINITE = "a recurrent call on finite values gave one that is not finite"
+TF_KERAS = "that its Keras is tf_keras"
 WITNESS_LINES, WITNESS_DATA = "lines.py", "expected.npz"
 
 # What right answers take, by id, and what it means when one is broken. Journals store the ids.
@@ -52,6 +56,7 @@ PROPERTIES = {
     "step-gradient": "a training step's gradient differs from the float64 reference",
     "update": "the optimizer's update differs from the float64 reference",
     "laps": "the same steps from the same state gave different results",
+    "record": "the model's answers differ from the record",
 }
 # Each law is a property too.
 LAWS = {
@@ -150,6 +155,31 @@ class Call:
     initial_state: bool = False  # in Keras; torch always passes one
     autocast: bool = False
     left_out: tuple[str, ...] = ()  # what it has that a case cannot say
+    go_backwards: bool = False
+    reset_after: bool = True
+    sequences: bool = True  # it gives every time step, and not only the last
+
+    @property
+    def changes_answers(self) -> bool:
+        """Whether what a case leaves out of it does."""
+        return any("=" in each or "cell" in each for each in self.left_out if "unroll" not in each)
+
+    def layer(self, num_layers: int) -> Layer:
+        return Layer(
+            self.cell,
+            units=self.units,
+            bidirectional=self.directions == 2,
+            activation="relu" if self.activation == "relu" else "tanh",
+            num_layers=num_layers,
+            dropout=self.dropout if self.dropout < 1 else 0.0,
+            projection=self.projection,
+            bias=self.bias,
+            recurrent_dropout=self.recurrent_dropout if self.recurrent_dropout < 1 else 0.0,
+            stateful=self.stateful,
+            initial_state=self.initial_state and not self.stateful,
+            go_backwards=self.go_backwards,
+            reset_after=self.reset_after,
+        )
 
     def with_cudnn(self, used: bool | None) -> Call:
         """As it turned out, where that is known."""
@@ -262,6 +292,7 @@ class Calling(Event):
     calls: tuple[Call, ...]
     compiled: bool = False
     backward: bool = False  # it was made earlier, and its backward pass begins
+    layer: int = 0  # tells a process's layers apart, outside a graph
 
 
 @dataclass(frozen=True)
@@ -286,6 +317,58 @@ class Optimized(Event):
     """An optimizer has made a step."""
 
     optimizer: int  # tells a process's optimizers apart
+
+
+@dataclass(frozen=True)
+class NotFinite(Event):
+    """An update has left a weight that is not finite."""
+
+    ago: int  # how many have followed it
+
+
+@dataclass(frozen=True)
+class Unchecked(Event):
+    what: str
+
+
+@dataclass(frozen=True)
+class Snapped(Event):
+    """This file of a record is written, or compared."""
+
+    file: str
+
+
+@dataclass(frozen=True)
+class Differed(Event):
+    """How far one of a layer's results is from the record, as a share of its size."""
+
+    layer: str
+    part: str
+    difference: float
+    limit: float
+
+
+@dataclass(frozen=True)
+class Kept:
+    """One result in a record."""
+
+    key: str  # by which the same result is found on another stack
+    layer: str  # as the user calls it
+    part: Literal["output", "gradient", "mask"]
+    is_masked: bool = False  # its layer was given a mask
+    is_right: bool | None = None  # by float64, where that can tell
+    limit: float = 0.0
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One call of a model in a record. Users store these."""
+
+    call: int
+    description: dict[str, Any]
+    inputs: dict[str, Any]
+    results: list[Kept]
+    version: int = RECORD_VERSION
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,8 @@ class Project:
         tool.chmod(0o755)
         self.env["PATH"] = f"{tool.parent}{os.pathsep}{self.env['PATH']}"
 
-    def watch(self, *command, options=(), code=0):
+    def watch(self, *command, options=(), code=0, check=False):
+        options = [*options, *["--no-check"] * (not check)]
         return self.repro("watch", "-m", "cpu", *options, "--", sys.executable, *command, code=code)
 
     def matrix(self, *cases, name="m.toml", **tables):

@@ -137,6 +137,14 @@ class Builder:
         """From the reference's: by kind, and in each by row, layer and direction, and unit."""
         return states
 
+    def reference_weights(self, layer: Layer, own: list[Array]) -> Weights:
+        """The way back, for a recurrent layer."""
+        size = len(own) // (layer.num_layers * layer.directions)
+        return [own[first : first + size] for first in range(0, len(own), size)]
+
+    def reference_states(self, layer: Layer, own: list[Array]) -> list[Array]:
+        return own
+
     def whole(self) -> Lines:
         return self.layers() + self.connected() + self.training()
 

@@ -9,13 +9,24 @@ import contextlib
 import json
 import os
 import threading
+import time
+from dataclasses import asdict
 from typing import Any, Sequence
 
 import numpy as np
 
 from ..job import Array
-from ..protocol import CAPTURE_VARIABLE, MOST_CAPTURED_BYTES, NOT_FINITE, BadValue, Captured
-from . import tell
+from ..protocol import (
+    CAPTURE_VARIABLE,
+    MOST_CAPTURED_BYTES,
+    NOT_FINITE,
+    BadValue,
+    Broken,
+    Call,
+    Captured,
+    Unchecked,
+)
+from . import float64, tell
 
 _NOUNS = {"x": "the input", "state": "the state", "gradient": "the incoming gradient"}
 
@@ -38,28 +49,70 @@ class _Slot:
 _thread = threading.local()
 
 
+_seconds = [time.monotonic(), 0.0]  # when the program began, and what its replays have taken
+
+
+def _has_time() -> bool:
+    """Replays may take half of a program's time."""
+    has_time = _seconds[1] <= (time.monotonic() - _seconds[0]) / 2
+    if not has_time:
+        tell.once(Unchecked("some calls against float64, which would have taken too long"))
+    return has_time
+
+
 class Recording:
     """One call. `rows` gives the program's number of each row, where they were sorted."""
 
     def __init__(
-        self, settings: dict[str, Any], arrays: dict[str, Array], rows: Sequence[int] = ()
+        self,
+        call: Call,
+        settings: dict[str, Any],
+        arrays: dict[str, Array],
+        rows: Sequence[int] = (),
     ) -> None:
+        settings, self._call = {**asdict(call), **settings}, call
+        self._replay: float64.Replay | None = None
+        self._has_left = False  # a gradient has
+        self._is_scaled = call.precision == "float16"  # a scaled loss overflows by design
         if getattr(getattr(_thread, "slot", None), "pid", None) != os.getpid():
             _thread.slot = _Slot()
         self._slot, self._thread = _thread.slot, threading.get_ident()
         self._settings, self._arrays, self._rows = settings, dict(arrays), rows
         self._keep(arrays)
 
-    def returned(self, output: Array) -> None:
-        self._slot.in_flight = False
-        # Its inputs were finite, so this is no error of the program's.
-        if not np.isfinite(output).all():
+    def left(self, name: str, value: Array, is_own: bool = True) -> None:
+        """The output, or a gradient. One that is not its own may have a share from elsewhere."""
+        self._slot.in_flight, self._has_left = False, name != "output"
+        what = (
+            "the output"
+            if name == "output"
+            else f"the gradient of {_NOUNS.get(name, name.replace('_', ' '))}"
+        )
+        is_finite = np.isfinite(value).all()
+        if self._is_scaled and name != "output":
+            return
+        if not self._replay and float64.can_replay(self._call) and (_has_time() or not is_finite):
+            self._replay = float64.Replay(self._call, self._arrays)
+        replay, began = self._replay, time.monotonic()
+        if not is_finite and replay and replay.overflows(name):
+            refuse(f"{what} of a recurrent call overflows, as it does in float64")
+        if not is_finite and name == "output":
             raise tell.RefusedError(NOT_FINITE)
+        error = replay.error(name, value) if replay and is_own and is_finite else None
+        _seconds[1] += time.monotonic() - began
+        if error or not is_finite:
+            said = f"is off by {error:.2g} of its largest entry" if error else "is not finite"
+            right = "float64 replays the call" if replay else "all that the call got is finite"
+            where = f"{what} of a recurrent call {said}, though {right} without fault"
+            tell.send(Broken("output" if name == "output" else "gradient", where))
+            raise tell.RefusedError(where)
 
-    def backward(self, gradients: dict[str, Array], is_scaled: bool) -> None:
-        """A scaled loss overflows now and then by design."""
+    def backward(self, gradients: dict[str, Array]) -> None:
+        if self._has_left:  # in an earlier backward pass
+            self._arrays = {k: v for k, v in self._arrays.items() if not k.startswith("gradient")}
         self._arrays.update(gradients)
-        self._keep({} if is_scaled else gradients)
+        self._replay, self._has_left = None, False
+        self._keep({} if self._is_scaled else gradients)
         self._slot.in_flight = False
 
     def _keep(self, new: dict[str, Array]) -> None:

@@ -9,11 +9,10 @@ import os
 import sys
 import tempfile
 import traceback
-import weakref
-from typing import Any, Callable
+from typing import Any
 
-from ..protocol import Joined, Leaving, Stopped, own_frame
-from . import tell
+from ..protocol import Joined, Leaving, own_frame
+from . import tell, updates
 
 _enable, _exit = faulthandler.enable, os._exit
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK")
@@ -26,8 +25,6 @@ class _Process:
         self.dump, self.dump_path = (
             tempfile.mkstemp(prefix="repro-dump-") if tell.is_heard() else (2, "")
         )
-        self.checks: dict[int, Any] = {}  # by the id of the weights' owner, while that lives
-        self.finite: list[bool] = []  # what the last owner to go had, or else all that were left
         self.is_leaving = False
 
 
@@ -47,11 +44,11 @@ def join() -> _Process:
             os.register_at_fork(after_in_child=_dump_to_standard_error)
     _process = _Process()
     _enable(_process.dump, all_threads=True)
-    tell.send(Joined(_process.dump_path, _rank()))
+    tell.send(Joined(_process.dump_path, rank()))
     return _process
 
 
-def _rank() -> int | None:
+def rank() -> int | None:
     named = (os.environ.get(name, "") for name in _RANK_VARIABLES)
     return next((int(each) for each in named if each.isdecimal()), None)
 
@@ -70,23 +67,6 @@ def _enable_keeping_the_dump(file: Any = None, *arguments: Any, **named: Any) ->
     return _enable(sys.stderr if file is None else file, *arguments, **named)
 
 
-def check_at_the_end(owner: Any, prepare: Callable[[Any], Callable[[], bool]]) -> None:
-    """`prepare` gives what says whether the owner's weights are finite, without holding it."""
-    process = join()
-    if id(owner) not in process.checks:
-        check = weakref.finalize(owner, _check, process, id(owner), prepare(owner))
-        check.atexit = False
-        process.checks[id(owner)] = check
-
-
-def _check(process: _Process, owner_id: int, are_finite: Callable[[], bool]) -> None:
-    if process.pid == os.getpid():
-        del process.checks[owner_id]
-        with contextlib.suppress(Exception):  # as when the card has failed
-            earlier = process.finite if process.is_leaving else []
-            process.finite = [*earlier, are_finite()]
-
-
 def _leave(status: int = 0) -> None:
     process = _process
     if not process or process.pid != os.getpid() or process.is_leaving:
@@ -99,17 +79,8 @@ def _leave(status: int = 0) -> None:
         frame = own_frame((each.filename, each.lineno, each.name) for each in frames)
         failed = bool(status or error)
         if not failed:
-            _check_weights(process)
+            updates.finish()
         tell.send(Leaving(failed, frame))
-
-
-def _check_weights(process: _Process) -> None:
-    process.finite = [] if process.checks else process.finite
-    for check in list(process.checks.values()):
-        _, function, arguments, _ = check.detach()  # once Python exits, calling it does nothing
-        function(*arguments)
-    if not all(process.finite):
-        tell.send(Stopped("wrong-result", "it ended with weights that are not finite", "training"))
 
 
 def _leave_at_once(status: int) -> Any:

@@ -11,8 +11,10 @@ from typing import Any
 
 from ..channel import Channel, as_line
 from ..protocol import (
+    AGAINST_VARIABLE,
     CAPTURE_VARIABLE,
     CHANNEL_PATH_VARIABLE,
+    RECORD_VARIABLE,
     Call,
     Calling,
     Event,
@@ -22,6 +24,7 @@ from ..protocol import (
 )
 
 CAPTURES = bool(os.environ.get(CAPTURE_VARIABLE))
+RECORDS = RECORD_VARIABLE in os.environ or AGAINST_VARIABLE in os.environ
 RETURNED = {cudnn: as_line(Returned(cudnn)) for cudnn in (None, True, False)}
 _OPTIMIZED = as_line(Optimized(0)).replace(b"0", b"%d")
 
@@ -31,6 +34,10 @@ class _Outer(threading.local):
 
     in_layer = in_optimizer = False
     used_cudnn = False  # since that layer began
+    in_keras_loop = False  # fit, evaluate or predict
+    functions = 0  # the tf.functions that it is in, which `--capture` runs eagerly
+    depth = 0  # of any layers, where a record is made or compared
+    aside: Any = None  # while a model is run aside from the program, a list for its calls
 
 
 outer = _Outer()
@@ -62,6 +69,9 @@ def send(event: Event, thread: int = 0) -> None:
     write(as_line(event), thread)
 
 
+once = functools.lru_cache(maxsize=256)(send)
+
+
 class RefusedError(RuntimeError):
     """Under `--capture`, a bad value stops the program before the card sees it."""
 
@@ -87,8 +97,8 @@ class Guard:
 
 
 @functools.lru_cache(maxsize=256)  # bounded, for programs in which every batch has another length
-def calling_line(calls: tuple[Call, ...], compiled: bool = False) -> bytes:
-    return as_line(Calling(calls, compiled))
+def calling_line(calls: tuple[Call, ...], compiled: bool = False, layer: int = 0) -> bytes:
+    return as_line(Calling(calls, compiled, False, layer))
 
 
 @functools.lru_cache(maxsize=256)

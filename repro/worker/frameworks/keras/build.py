@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Collection
 
+import numpy as np
+
 from ...job import INITIAL_STATE, Array, Layer
 from ...training.data import epoch_steps
 from ..builder import OPTIMIZERS, POSSIBLE_LOSS, Builder, Lines, block, call, lines, numbered
@@ -228,3 +230,7 @@ class KerasBuilder(Builder):
     def own_states(self, states: list[Array]) -> list[Array]:
         """Keras lists states by direction, and then by kind."""
         return [state[:, way] for way in range(states[0].shape[1]) for state in states]
+
+    def reference_states(self, layer: Layer, own: list[Array]) -> list[Array]:
+        kinds = len(layer.state_widths)
+        return [np.stack(own[kind::kinds], 1) for kind in range(kinds)]

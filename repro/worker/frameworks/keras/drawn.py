@@ -61,7 +61,9 @@ def accepted(kind: str) -> frozenset[str]:
     names = {*inspect.signature(getattr(keras.layers, kind)).parameters, "dtype"}
     if "go_backwards" in names:
         names |= {"zero_output_for_mask", "trainable", "activity_regularizer"}
-    return frozenset(names | ({"implementation"} if kind.startswith(("LSTM", "GRU")) else set()))
+    if 'pop("implementation"' in inspect.getsource(getattr(keras.layers, kind).__init__):
+        names.add("implementation")
+    return frozenset(names)
 
 
 class KerasDrawn(Draw):

@@ -36,20 +36,15 @@ def runs(d: KerasDrawn) -> str:
 def devices(d: KerasDrawn) -> str:
     d.pick("layer", "LSTM", "GRU", chance=0.5)
     d.fix(form="", use_cudnn="")
-    how = d.choose(
-        "how", *["cudnn"] * ("use_cudnn" in accepted("LSTM")) or ["cpu"], *["cpu"] * d.on_gpu
-    )
-    calls = f"[model({d.fed()}) for _ in range({1 + bool(d['stateful'])})]"
-    results = (
-        f"{calls}, gradients(model, {d.fed()})"
-        if not d.is_half and d.pick("gradients", "", "True", chance=0.5)
-        else calls
-    )
-    other = f"wanted = results(model_of({d.layer(use_cudnn='False')}))"
+    how, layer = d.choose("how", "cudnn", *["cpu"] * d.on_gpu), d.layer()
+    results = [f"model({d.fed()})"] * (1 + bool(d["stateful"]))
+    if not d.is_half and d.pick("gradients", "", "True", chance=0.5):
+        results.append(f"gradients(model, {d.fed()})")
+    d.fix(form="" if "use_cudnn" in accepted("LSTM") else "cell")  # the older way to do without
     return f"""
-        results = lambda model: flat([{results}])
-        {'with keras.device("cpu:0"): ' * (how == "cpu")}{other}
-        same(results(model_of({d.layer()})), wanted)"""
+        results = lambda model: flat([{", ".join(results)}])
+        {'with keras.device("cpu:0"): ' * (how == "cpu")}wanted = results(model_of({d.layer(use_cudnn="False")}))
+        same(results(model_of({layer})), wanted)"""
 
 
 def padding(d: KerasDrawn) -> str:
@@ -272,64 +267,66 @@ def declared(d: KerasDrawn) -> str:
         assert said == real, f"it declares {{said}}, and has {{real}}\""""
 
 
-_NAMES = {"recurrent": "recurrent_kernel"}
 _CHANGE_ANSWERS = ("activation", "recurrent_activation", "strides", "padding", "dilation_rate")
+_OTHERS = ("dropout", "recurrent_dropout", "use_bias", "zero_output_for_mask", "weights")
 
 
 def options(d: KerasDrawn) -> str:
     inert = [name for name in INERT if not name.startswith("lora")]
-    others = ("dropout", "recurrent_dropout", "use_bias", "zero_output_for_mask", "weights")
-    name = d.choose("how", *_CHANGE_ANSWERS, *others, *inert, "embeddings_weights")
-    part, _, role = name.rpartition("_")
-    d.fix(units="3", batch="3", length="5", features="4", kernel_size="2", stateful="", policy="", dtype="")
-    d.fix(**_ALONE, activation="", dropout="", recurrent_dropout="")
-    if part == "embeddings":
-        require(role in accepted("Embedding") or name in accepted("Embedding"))
-        named = {"weights": "[np.ones((9, 4))]"} if role == "weights" else {name: INERT[name][0]}
+    name = d.choose("how", *_CHANGE_ANSWERS, *_OTHERS, *inert, "embeddings_weights")
+    d.fix(units="3", batch="3", length="5", features="4", kernel_size="2", policy="", dtype="")
+    d.fix(
+        **_ALONE, stateful="", activation="", dropout="0.5" * (name == "seed"), recurrent_dropout=""
+    )
+    if name.startswith("embeddings"):
+        named = {name: INERT[name][0]} if name in INERT else {"weights": "[np.ones((9, 4))]"}
+        require(named.keys() <= accepted("Embedding"))
         layer, called = made("L.Embedding", "9, 4", **named), "layer(np.ones((1, 2), int))"
     else:
         takers = [f"{d.kind}Cell", "RNN"] if d.form else [d.kind]
         require(
             d.is_wrapped if name == "weights" else any(name in accepted(each) for each in takers)
         )
-        d.fix(**dict.fromkeys(["use_bias"] * ("bias" in name), ""))
+        d.fix(**{"use_bias": ""} if "bias" in name else {})
+        d.fix(**{"return_sequences": "True", "mask": "holes"} if name.endswith("mask") else {})
         d.fix(**{name: {**INERT, **OPTIONS}[name][0]} if name != "weights" else {})
-        d.fix(**{"dropout": "0.5"} if name == "seed" else {})
-        d.fix(**{"return_sequences": "True", "mask": "holes"} if part == "zero_output_for" else {})
         layer, called = d.layer(), _called(d, "layer")
-    own = f'[w for w in layer.weights if w.name == "{_NAMES.get(part, part)}"]'
-    trained = lambda which: f"flat({_called(d, which, training='True')})"  # noqa: E731
-    twin = lambda **over: (
-        f"other = {d.layer(**over)}; other.build(x.shape); other.set_weights(layer.get_weights())"
-    )
-    if name in _CHANGE_ANSWERS:
-        check = f"{twin(**{name: ''})}; assert differ({_called(d, 'other')}, result)"
-    elif role == "dropout":
-        check = f"{twin(**{name: ''})}; same(result, {_called(d, 'other')}); first = {trained('layer')}; assert differ(first, result) and differ({trained('layer')}, first)"
-    elif name == "seed":
-        check = f"one, other = built({layer}), built({layer}); same({trained('one')}, {trained('other')})"
-    elif name == "weights":
-        check = (
-            f"other = {d.layer(weights='layer.get_weights()')}; same({_called(d, 'other')}, result)"
-        )
-    else:
-        check = {
-            "initializer": f"own = flat({own}); assert own and all((w == 1).all() for w in own)",
-            "weights": "assert (result[0] == 1).all()",
-            "regularizer": "assert float(sum(layer.losses)) > 0"
-            if part == "activity"
-            else f"same(sum(layer.losses), 0.01 * sum((w**2).sum() for w in flat([w.value for w in {own}])))",
-            "constraint": f"own = {own}; assert own and all(w.constraint for w in own)",
-            "bias": 'assert not any(ops.any(w != 0) for w in layer.weights if w.name == "bias")'
-            if "forget" in name
-            else 'assert "bias" not in [w.name for w in layer.weights]',
-            "trainable": "assert not layer.trainable_weights",
-            "mask": f"assert not result[0][0, ~keep{'[::-1]' * bool(d['go_backwards'])}].any()",
-        }[role]
     return f"""
         layer = {layer}
         result = flat({called})
-        {check}"""
+        {_effect(d, name)}"""
+
+
+def _effect(d: KerasDrawn, name: str) -> str:
+    part, _, role = name.rpartition("_")
+    own = (
+        f'[w for w in layer.weights if w.name == "{part.replace("recurrent", "recurrent_kernel")}"]'
+    )
+    if name in _CHANGE_ANSWERS or role == "dropout":
+        other = f"other = built({d.layer(**{name: ''})}); other.set_weights(layer.get_weights())"
+        if role != "dropout":
+            return f'{other}; assert differ({_called(d, "other")}, result), "it changes nothing"'
+        trained = (
+            f"first, second = (flat({_called(d, 'layer', training='True')}) for _ in range(2))"
+        )
+        return f'{other}; same(result, {_called(d, "other")}); {trained}; assert differ(first, result) and differ(first, second), "training drops nothing, or the same each time"'
+    if name == "seed":
+        return f"same(*({_called(d, f'built({d.layer()})', training='True')} for _ in range(2)))"
+    if name == "weights":
+        return f"same({_called(d, d.layer(weights='layer.get_weights()'))}, result)"
+    if role == "regularizer" and part != "activity":
+        return f"same(sum(layer.losses), 0.01 * sum((w**2).sum() for w in flat([w.value for w in {own}])))"
+    holds = {
+        "embeddings_weights": "(result[0] == 1).all()",
+        "initializer": f"{own} and all((w == 1).all() for w in flat({own}))",
+        "constraint": f"{own} and all(w.constraint for w in {own})",
+        "regularizer": "float(sum(layer.losses)) > 0",
+        "unit_forget_bias": 'not any(ops.any(w != 0) for w in layer.weights if w.name == "bias")',
+        "use_bias": '"bias" not in [w.name for w in layer.weights]',
+        "trainable": "not layer.trainable_weights",
+        "mask": f"not result[0][0, ~keep{'[::-1]' * bool(role == 'mask' and d['go_backwards'])}].any()",
+    }
+    return f'assert {holds.get(name) or holds[role]}, "it has no effect"'
 
 
 LAWS = {

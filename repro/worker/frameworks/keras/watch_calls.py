@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from ...job import Cell
-from ...protocol import Call
+from ...protocol import TF_KERAS, Call
 
 _CELLS: dict[str, Cell] = {"LSTMCell": "lstm", "GRUCell": "gru", "SimpleRNNCell": "rnn"}
 
@@ -25,6 +25,7 @@ def describe(keras: Any, layer: Any, x: Any, named: dict[str, Any]) -> Call | No
     precision = str(getattr(inner, "compute_dtype", None) or inner.dtype or "float32")
     mask = named.get("mask")
     mask = mask[0] if isinstance(mask, (list, tuple)) else mask
+    mask = getattr(x, "_keras_mask", None) if mask is None else mask  # Keras may have lost it
     why_not = _why_not_cudnn(keras, inner) if on_gpu else "it ran on the CPU"
     return Call(
         framework="keras-torch" if on_torch else "tensorflow",
@@ -48,16 +49,32 @@ def describe(keras: Any, layer: Any, x: Any, named: dict[str, Any]) -> Call | No
         stateful=bool(inner.stateful),
         initial_state=named.get("initial_state") is not None,
         left_out=_left_out(layer, inner, cells[0]),
+        go_backwards=bool(inner is layer and layer.go_backwards),
+        reset_after=bool(getattr(cells[0], "reset_after", True)),
+        sequences=bool(inner.return_sequences),
     )
+
+
+def is_of_keras(layer: Any) -> bool:
+    return type(layer).__module__.startswith(("keras.", "tf_keras.", "tensorflow."))
 
 
 def _left_out(layer: Any, inner: Any, cell: Any) -> tuple[str, ...]:
     gate = _name(getattr(cell, "recurrent_activation", None))
-    merge = getattr(layer, "merge_mode", "concat")
+    merge, other = getattr(layer, "merge_mode", "concat"), getattr(layer, "backward_layer", inner)
+    plain = ("units", "activation", "recurrent_activation", "use_bias", "reset_after")
+    unlike = type(other) is not type(inner) or any(
+        getattr(other, name, None) != getattr(inner, name, None) for name in plain
+    )
     settings = {
-        "go_backwards=True": inner.go_backwards,
+        "go_backwards=True": inner.go_backwards and inner is not layer,
         "unroll=True": inner.unroll,
-        "reset_after=False": not getattr(cell, "reset_after", True),
+        "time_major=True": getattr(inner, "time_major", False),
+        "backward_layer=...": unlike,
+        "a cell or a layer of the program's own class": not all(
+            map(is_of_keras, [layer, inner, cell])
+        ),
+        TF_KERAS: type(inner).__module__.startswith("tf_keras."),
         f"recurrent_activation={gate}": gate not in ("sigmoid", "NoneType"),
         f"merge_mode={merge}": merge != "concat",
         "the layer's regularizers and constraints": any(

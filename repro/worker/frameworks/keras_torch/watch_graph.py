@@ -28,5 +28,5 @@ def followed(
     if used:
         _proved.add(layer)
     line = tell.backward_line(call.with_cudnn(used))
-    follow_backward(b"" if is_captured else line, x, outputs)
+    follow_backward(b"" if is_captured else line, x, outputs, id(layer))
     return used

@@ -6,16 +6,17 @@ and told each time that the graph is run.
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 import weakref
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import tensorflow as tf
 
 from ...protocol import Call
-from ...watch import ending, tell
+from ...watch import ending, tell, updates
 from ..keras import watch as keras_watch
 
 BATCH, TIME = 0, 1
@@ -51,7 +52,9 @@ class _Traced:
 class _Noted:
     def __init__(self) -> None:
         self.calls: list[_Traced] = []
-        self.steps: list[int] = []  # the optimizer of each
+        self.steps: list[tuple[int, updates.Probe]] = []  # the optimizer of each
+        self.layers: list[Any] = []  # that it trains
+        self.afterwards: list[Callable[[Any], None]] = []  # each gets the graph's arguments
         self.layer_inputs: dict[str, Any] = {}  # by the name of that layer's output
 
 
@@ -62,14 +65,38 @@ def is_tracing() -> bool:
     return not tf.executing_eagerly()
 
 
-def note_call(call: Call, x: Any, output: Any) -> None:
+def note_call(call: Call, x: Any, output: Any, layer: Any) -> None:
     noted = _notes()
+    noted.layers += [layer] * call.training
     noted.calls.append(_Traced(call, (_size(x, BATCH), _size(x, TIME))))
     noted.layer_inputs[output.name] = x.name
 
 
-def note_step(optimizer_id: int) -> None:
-    _notes().steps.append(optimizer_id)
+def note_step(optimizer_id: int, probe: updates.Probe) -> None:
+    _notes().steps.append((optimizer_id, probe))
+
+
+def after_graph(function: Callable[[Any], None]) -> None:
+    _notes().afterwards.append(function)
+
+
+def probe_of(weights: list[Any]) -> updates.Probe:
+    """One graph of our own, since an eager operation for every weight would be slow."""
+    graph: list[Any] = []
+
+    def largest() -> Any:
+        values = [tf.cast(tf.convert_to_tensor(each), "float32") for each in weights]
+        # The sum keeps a NaN, which a maximum may pass over.
+        return tf.stack(
+            [tf.reduce_max(v) + 0 * tf.reduce_sum(tf.maximum(v, -1e30)) for v in values]
+        )
+
+    def probe() -> Callable[[], list[float]]:
+        graph[:] = graph or [tf.function(largest, autograph=False).get_concrete_function()]
+        result = graph[0]()
+        return lambda: list(result.numpy())
+
+    return probe
 
 
 def _notes() -> _Noted:
@@ -123,15 +150,20 @@ def hook_graphs() -> None:
     call_flat = concrete._call_flat
 
     def watched(self: Any, arguments: Any, *rest: Any, **named: Any) -> Any:
-        noted, told = _noted.get(self.graph), False
+        noted, told = _noted.get(self.graph) if tell.outer.aside is None else None, False
         if noted:
             with tell.Guard():
                 told = _before(noted, arguments)
         result = call_flat(self, arguments, *rest, **named)
         if noted and told:
             tell.write(tell.RETURNED[None])
-            for optimizer_id in noted.steps:
-                tell.optimized(optimizer_id)
+            with tell.Guard():
+                for step in noted.steps:
+                    updates.stepped(*step)
+                for layer in noted.layers:
+                    updates.trained(id(layer))
+                for function in noted.afterwards:
+                    function(arguments)
         return result
 
     concrete._call_flat = watched
@@ -145,10 +177,14 @@ def _before(noted: _Noted, arguments: Any) -> bool:
             each.given(lambda n, axis: _size(arguments[n], axis)) for each in noted.calls
         ]
         around.steps += noted.steps
+        around.layers += noted.layers
+        around.afterwards += noted.afterwards if tell.outer.in_keras_loop else ()
         return False
     calls = [each.given(lambda n, axis: _static(arguments[n], axis)) for each in noted.calls]
     if calls:
         ending.join()
+        for layer in [] if noted.steps else noted.layers:
+            updates.calling(id(layer), functools.partial(probe_of, layer.weights))
         tell.write(tell.calling_line(tuple(each.as_call() for each in calls), compiled=True))
     return True
 

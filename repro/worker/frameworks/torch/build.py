@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Collection
+from typing import Any, Collection
 
 import numpy as np
 
@@ -40,6 +40,12 @@ def graph_proof(output: str) -> Lines:
         nodes = [{output}.grad_fn]
         for node in nodes: nodes += {{child for child, _ in node.next_functions if child}} - set(nodes)
         through_cudnn = any("CudnnRnn" in node.name() for node in nodes)""")
+
+
+def _reordered(layer: Layer, weight: Array) -> Any:
+    """Keras orders a GRU's gates z, r, h and torch r, z, h."""
+    gates = np.split(weight, GATES[layer.type])
+    return np.concatenate([*gates[1::-1], gates[2]] if layer.type == "gru" else gates)
 
 
 class Builder(builder.Builder):
@@ -258,10 +264,18 @@ class Builder(builder.Builder):
                 gated += list(group[2])
             elif layer.bias:  # torch adds two, and each must count
                 gated += [group[2]] * 2 if gradient else [2 * group[2], -group[2]]
-            for gates in (np.split(each, GATES[layer.type]) for each in gated):
-                # Keras orders a GRU's gates z, r, h and torch r, z, h.
-                own.append(
-                    np.concatenate([*gates[1::-1], gates[2]] if layer.type == "gru" else gates)
-                )
+            own += [_reordered(layer, each) for each in gated]
             own += [group[-1].T] if layer.projection else []
         return own
+
+    def reference_weights(self, layer: Layer, own: list[Array]) -> Weights:
+        weights = []
+        for group in super().reference_weights(layer, own):
+            kernel, recurrent, *biases = (
+                _reordered(layer, each) for each in group[: 2 + 2 * layer.bias]
+            )
+            bias = (
+                [np.stack(biases) if layer.type == "gru" else np.sum(biases, 0)] if biases else []
+            )
+            weights.append([kernel.T, recurrent.T, *bias, *[group[-1].T] * bool(layer.projection)])
+        return weights

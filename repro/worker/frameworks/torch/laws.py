@@ -53,7 +53,7 @@ def padding(d: Drawn) -> str:
     d.has_cells = False
     d.fix(dropout="", batch="3", length="5")
     first, ordered = d["batch_first"], {"enforce_sorted": d["enforce_sorted"]}
-    (time, row), value = d.axes, d["padding_value"]
+    row, value = d.axes[1], d["padding_value"]
     padded = made("R.pad_sequence", "rows", batch_first=first, padding_value=value)
     pack = {
         "padded": made("R.pack_padded_sequence", "x", "lengths", batch_first=first, **ordered),

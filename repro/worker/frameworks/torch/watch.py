@@ -11,12 +11,13 @@ from typing import Any, Callable
 
 import torch
 
-from ...protocol import CHANGE_VARIABLE, Call
-from ...watch import ending, tell
+from ...protocol import CHANGE_VARIABLE, Call, Unchecked
+from ...watch import ending, tell, updates
 from .device import be_deterministic, is_cudnn_node
 from .watch_calls import FUNCTIONS, describe
 
 _is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+_largest = getattr(torch, "_foreach_max", lambda tensors: [each.max() for each in tensors])
 _in_backward: dict[int, object] = {}  # by the thread that made the call
 
 
@@ -34,6 +35,8 @@ def hook(_: Any) -> None:
             builtins._register_builtin(watched, f"aten::{name}")
     if tell.CAPTURES:
         _capturing().hook(_uncompiled)
+    if tell.RECORDS:
+        importlib.import_module(".watch_record", __package__).hook(_uncompiled)
     optimizers = importlib.import_module("torch.optim.optimizer")
     if hasattr(optimizers, "register_optimizer_step_post_hook"):
         optimizers.register_optimizer_step_post_hook(_uncompiled(_stepped))
@@ -72,14 +75,22 @@ def _uncompiled(function: Callable[..., Any], traced: Any = None) -> Callable[..
 
 def _stepped(optimizer: Any, *_: Any) -> None:
     with tell.Guard():
-        ending.check_at_the_end(optimizer, lambda it: functools.partial(_finite, it.param_groups))
-        tell.optimized(id(optimizer))
+        ending.join()
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        updates.stepped(id(optimizer), probe_of(weights))
 
 
-def _finite(groups: list[Any]) -> bool:
-    """Minus infinity is how a CRF forbids a transition. An overflow soon gives NaN too."""
-    weights = [weight.detach() for group in groups for weight in group["params"]]
-    return all(bool((weight < float("inf")).all()) for weight in weights)
+def probe_of(weights: list[Any]) -> updates.Probe:
+    def probe() -> Callable[[], list[float]]:
+        try:
+            with torch.no_grad():
+                largest = _largest(weights)
+                return torch.stack([each.to(largest[0].device) for each in largest]).tolist  # type: ignore[no-any-return]
+        except (RuntimeError, IndexError, TypeError):  # as for complex, empty or sharded ones
+            tell.once(Unchecked("whether some weights stayed finite"))
+            return list
+
+    return probe
 
 
 def _hook_old_optimizers(base: Any) -> None:
@@ -109,20 +120,24 @@ def _hook_old_optimizers(base: Any) -> None:
 def _watching(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def watched(*arguments: Any, **named: Any) -> Any:
         call: Call | None = None
-        captured = None
+        captured, aside = None, tell.outer.aside
         with tell.Guard():
             # Under a tracer even sizes are tensors, and nothing real runs but the example.
-            if not (named or torch._C._get_tracing_state()):
-                described, before, backward = describe(name, arguments)
+            if aside is None and not (named or torch._C._get_tracing_state()):
+                described, before, backward, layer, weights = describe(name, arguments)
                 if tell.outer.in_layer:  # Keras's layer has said it
                     tell.outer.used_cudnn = described.cudnn
                 else:
                     call = described
                     ending.join()
+                    updates.calling(layer, lambda: probe_of([w for w in weights if w.is_leaf]))
                     tell.write(before)
                     if tell.CAPTURES and not name.endswith("_cell"):
                         captured = _capturing().Capture(call, arguments)
+                        arguments = captured.arguments
         result = function(*arguments, **named)
+        if aside == [] and not (tell.outer.in_layer or name.endswith("_cell")):
+            aside.append((name, arguments, result))
         if call:
             with tell.Guard():
                 outputs = result if isinstance(result, tuple) else (result,)
@@ -130,7 +145,7 @@ def _watching(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
                 if captured:
                     captured.returned(outputs, backward)
                 tell.write(tell.RETURNED[_leads_to_cudnn(node) if node and call.cudnn else None])
-                follow_backward(b"" if captured else backward, arguments[0], outputs)
+                follow_backward(b"" if captured else backward, arguments[0], outputs, layer)
         return result
 
     return _uncompiled(watched, function)
@@ -140,13 +155,14 @@ def _leads_to_cudnn(node: Any) -> bool:
     return is_cudnn_node(node) or any(n and is_cudnn_node(n) for n, _ in node.next_functions)
 
 
-def follow_backward(line: bytes, x: Any, outputs: Any) -> None:
+def follow_backward(line: bytes, x: Any, outputs: Any, layer: int) -> None:
     """Tell `line` when a gradient reaches these outputs, and a return when it reaches `x`.
 
     Autograd runs its nodes in the reverse of their order, so nothing else comes in between.
     """
     nodes = {output.grad_fn for output in outputs} - {None}
     if not (nodes and hasattr(outputs[0].grad_fn, "register_prehook")):
+        updates.trained(layer if nodes else 0)  # an old torch does not say when it does
         return
     # On a GPU, backward has a thread of its own. It speaks for the one that waits for it.
     thread, token, has_source = threading.get_ident(), object(), x.grad_fn is not None
@@ -154,6 +170,7 @@ def follow_backward(line: bytes, x: Any, outputs: Any) -> None:
     def begin(_: Any) -> None:
         if _in_backward.get(thread) is not token:
             _in_backward[thread] = token
+            updates.trained(layer)
             if line:  # a capture has told it already
                 tell.write(line, thread)
             if not has_source:

@@ -16,8 +16,8 @@ _CELLS: dict[str, Cell] = {"lstm": "lstm", "gru": "gru", "rnn_tanh": "rnn", "rnn
 FUNCTIONS = [*_CELLS, *(f"{name}_cell" for name in _CELLS)]
 
 
-def describe(name: str, arguments: tuple[Any, ...]) -> tuple[Call, bytes, bytes]:
-    """The call, and the lines that tell of its forward and its backward pass."""
+def describe(name: str, arguments: tuple[Any, ...]) -> tuple[Call, bytes, bytes, int, Any]:
+    """The call, the lines that tell of its two passes, a number for its layer, and its weights."""
     weights: Any
     x, state, packed = arguments[0], arguments[1], False
     if name.endswith("_cell"):
@@ -32,15 +32,17 @@ def describe(name: str, arguments: tuple[Any, ...]) -> tuple[Call, bytes, bytes]
     hidden, cell = state if name.startswith("lstm") else (state, state)
     widths = x.shape[-1], cell.shape[-1], hidden.shape[-1]
     path = _path(x, name) if x.is_cuda else _path_on_cpu(x)
-    modes = torch.is_grad_enabled(), any(weight.grad_fn for weight in weights)
-    sizes = length, batch
-    return _described(name, sizes, widths, settings, packed, x.is_cuda, path, modes, x.dtype)
+    stored = [id(weight) for weight in weights if weight.is_leaf]
+    modes, layer = (torch.is_grad_enabled(), len(stored) < len(weights)), sum(stored[:1])
+    sizes = length, batch, layer
+    made = _described(name, sizes, widths, settings, packed, x.is_cuda, path, modes, x.dtype)
+    return (*made, layer, weights)
 
 
 @functools.lru_cache(maxsize=256)  # making and encoding a Call would be most of the hook's time
 def _described(
     name: str,
-    sizes: tuple[int, int],
+    sizes: tuple[int, int, int],  # and the layer's number
     widths: tuple[int, int, int],
     settings: tuple[Any, ...],
     packed: bool,
@@ -79,7 +81,11 @@ def _described(
         left_out=tuple(what for what, applies in left_out.items() if applies),
     )
     in_eval = replace(call, left_out=(*call.left_out, "a backward pass in eval mode"))
-    return call, tell.calling_line((call,)), tell.backward_line(call if train else in_eval)
+    return (
+        call,
+        tell.calling_line((call,), False, sizes[2]),
+        tell.backward_line(call if train else in_eval),
+    )
 
 
 def _path_on_cpu(x: Any) -> tuple[Any, str]:
