@@ -1,5 +1,6 @@
 """All that some folders show: each attempt once, summed by its work and its stack."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
@@ -9,11 +10,11 @@ import msgspec
 
 from repro.analysis.rates import Exposure, exposure
 from repro.analysis.verdict import STATUSES, conclude, problems, status, why_nothing_ran
-from repro.analysis.worth import Worth, may_be_same_stack, same_stack, worth
-from repro.cases.case import without_settings
+from repro.analysis.worth import Worth, is_like, same_stack, worth
+from repro.cases.case import Case, Command, without_settings
 from repro.outcomes.vocabulary import Signature, Tier
 from repro.records.journal import Attempt, Excuse, Opened, Stack
-from repro.store.finding import NO_RUN, Found, find
+from repro.store.finding import NO_RUN, Found, find, machine_folders
 from repro.store.reader import JOURNAL
 from repro.store.run import Run, load_run
 
@@ -26,10 +27,14 @@ class Plan(msgspec.Struct, frozen=True, gc=False):
 
     id: str
     work: str
-    install: str  # cases that share this load the same libraries
+    install: str  # the models of one framework share this. Each command has its own.
+    loading: str
     tier: Tier
     framework: str | None
-    expects: bool
+    expect: Signature | None
+    command: Command | None
+    is_law: bool
+    unsupported: bool
 
 
 class Failure(msgspec.Struct, frozen=True, gc=False):
@@ -37,6 +42,7 @@ class Failure(msgspec.Struct, frozen=True, gc=False):
     known_as: tuple[Signature, ...]  # by which a later excuse covers it too
     exposure: Exposure
     unended: bool
+    explained_by: tuple[str, ...]
 
 
 class Item(msgspec.Struct, frozen=True, gc=False):
@@ -50,6 +56,7 @@ class Item(msgspec.Struct, frozen=True, gc=False):
     seconds: float  # that its steps took
     excuse: Excuse | None
     failure: Failure | None
+    baseline: list[Signature]
 
 
 class Digest(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,6 +65,9 @@ class Digest(msgspec.Struct, frozen=True, kw_only=True):
     header: Opened
     is_whole: bool  # it planned all of its matrix, at least for the frameworks in its header
     is_running: bool
+    is_cut_off: bool
+    lacks_shards: bool
+    rerun: str  # the command, short of its tier and its cases
     retired_a_gpu: bool
     problems: list[str]  # why it does not show all that it planned
     unreadable: list[str]
@@ -66,6 +76,7 @@ class Digest(msgspec.Struct, frozen=True, kw_only=True):
     cards: dict[str, list[str]]  # the models in each machine, where that was recorded
     statuses: dict[str, str]  # the worst of each model and framework
     plans: list[Plan]
+    others: list[Plan]  # the rest of its matrix, where that is known
     items: list[Item]
 
     @property
@@ -84,10 +95,8 @@ def digest_of(run: Run) -> Digest:
         rows[f"{case.name} {case.framework or ''}".strip()].append(status(attempts))
     code, headline = conclude(run, chain(*rows.values()))
     nothing_ran = [f"nothing ran: {why_nothing_ran(run)}"] if code == 5 else []
-    plans = {
-        id: Plan(id, case.work, case.install, case.tier, case.framework, bool(case.expect))
-        for id, case in run.cases.items()
-    }
+    plans = {id: _plan(case) for id, case in run.cases.items()}
+    rerun = next((attempt.rerun for attempt in run.attempts if attempt.rerun), "")
     stacks = {attempt.stack: attempt.stack for attempt in run.attempts}  # one object for equal ones
     return Digest(
         name=run.name,
@@ -96,6 +105,10 @@ def digest_of(run: Run) -> Digest:
         is_whole=not (run.missing_shards or run.unselected)
         and bool(run.header.frameworks or not run.header.left_out),
         is_running=run.is_running,
+        is_cut_off=run.is_cut_off,
+        lacks_shards=run.missing_shards,
+        rerun=rerun.rpartition(" -m ")[0].replace(" --no-check", ""),
+        others=[_plan(case) for id, case in run.others.items() if id not in plans],
         retired_a_gpu=run.retired_a_gpu,
         problems=problems(run) or nothing_ran,
         unreadable=run.unreadable + run.gaps,
@@ -108,16 +121,36 @@ def digest_of(run: Run) -> Digest:
     )
 
 
+def _plan(case: Case) -> Plan:
+    job = case.without_secrets().job if isinstance(case.job, Command) else None
+    command = job if isinstance(job, Command) else None
+    install = f"{case.work} {command.folder}" if command else f"{case.framework} {case.loading}"
+    facts = case.tier, case.framework, case.expect, command, bool(case.law), bool(case.unsupported)
+    return Plan(case.id, case.work, install, case.loading, *facts)
+
+
 def _item(attempt: Attempt, run: Run, plan: Plan, stack: Stack) -> Item:
     failure = None
     if attempt.failed:
         known_as = () if attempt.has_second_fault else tuple(attempt.signatures)
         unended = attempt.id in run.unended
-        failure = Failure(attempt.signature, known_as, exposure([attempt]), unended)
+        failure = Failure(
+            attempt.signature, known_as, exposure([attempt]), unended, tuple(attempt.explained_by)
+        )
     # Without start-up and the check where that is known: a longer attempt has no more of those.
     seconds = (attempt.step_seconds or 0) * attempt.steps or attempt.seconds
     value = worth(attempt, run.cases[attempt.case])
-    return Item(attempt.id, attempt.key, plan, stack, value, seconds, attempt.excuse, failure)
+    return Item(
+        attempt.id,
+        attempt.key,
+        plan,
+        stack,
+        value,
+        seconds,
+        attempt.excuse,
+        failure,
+        attempt.baseline,
+    )
 
 
 class Fault(msgspec.Struct, frozen=True):
@@ -127,6 +160,8 @@ class Fault(msgspec.Struct, frozen=True):
     run: str
     started: float
     stack: Stack
+    id: str  # of its attempt
+    folder: str  # of its run
 
 
 class Shown(msgspec.Struct):
@@ -140,10 +175,12 @@ class Shown(msgspec.Struct):
     why_no_steps: str | None = None
     faults: list[Fault] = []
     refusals: list[Fault] = []
+    mishaps: list[Fault] = []
+    last_pass: float = 0.0  # when its run began
 
     @property
     def exposure(self) -> Exposure:
-        failed = (each.failure.exposure for each in self.faults + self.refusals)
+        failed = (each.failure.exposure for each in self.faults + self.refusals + self.mishaps)
         return sum(failed, Exposure(steps=self.steps, attempts=self.passes))
 
 
@@ -158,22 +195,25 @@ def total(shown: Iterable[Shown], stacks: Collection[Stack]) -> Shown:
             result.seconds += each.seconds
             result.why_no_steps = each.why_no_steps or result.why_no_steps
             result.refusals += each.refusals
-        if each.faults and any(may_be_same_stack(each.stack, stack) for stack in stacks):
+            result.last_pass = max(result.last_pass, each.last_pass)
+        if (each.faults or each.mishaps) and any(is_like(each.stack, stack) for stack in stacks):
             result.faults += each.faults
+            result.mishaps += each.mishaps
     return result
 
 
 class Evidence:
     def __init__(self, given: Sequence[Path], history: Sequence[Path] = ()) -> None:
         """The runs in `given` pose the question. Those beside them, and in `history`, only help."""
-        self.places = {path: find(path) for path in given}
+        self.places = {each: find(each) for path in given for each in machine_folders(path)}
+        self.history = history
         beside = find(*{self.around(path) for path in given} - set(given), depth=_DEPTH_BESIDE)
         found = find(*given, *history, *beside.headers)
         self.runs = [digest_of(load_run(folders)) for folders in found.runs]
         copies = [digest_of(load_run([copy])) for copy in found.copies]
         # Whatever cannot be read may have held a failure.
-        self.doubts = list((beside.unreadable | found.unreadable).values())
-        self.doubts += [why for run in self.runs for why in run.unreadable]
+        self.doubts: list[tuple[object, str]] = [*(beside.unreadable | found.unreadable).items()]
+        self.doubts += [(run.folders[0], why) for run in self.runs for why in run.unreadable]
         self._copies = found.copies
         self._shown = _summed(self.runs + copies)
 
@@ -225,10 +265,12 @@ def _summed(runs: Sequence[Digest]) -> dict[str, dict[Stack, Shown]]:
     for item, run in (pair for pair in chosen.values() if pair[0].worth.kind != "nothing"):
         shown = summed[item.plan.work].setdefault(stack := item.stack, Shown(stack))
         if item.failure:
-            fault = Fault(item.failure, item.excuse, item.key, run.name, run.started, stack)
-            (shown.faults if item.worth.kind == "fault" else shown.refusals).append(fault)
+            where = run.name, run.started, stack, item.id, os.path.relpath(run.folders[0])
+            kinds = {"fault": shown.faults, "refusal": shown.refusals, "mishap": shown.mishaps}
+            kinds[item.worth.kind].append(Fault(item.failure, item.excuse, item.key, *where))
         else:
             shown.passes += 1
+            shown.last_pass = max(shown.last_pass, run.started)
             shown.steps += item.worth.steps
             shown.older_steps += item.worth.older_steps
             shown.seconds += item.seconds if item.worth.steps else 0

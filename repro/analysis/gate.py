@@ -1,19 +1,20 @@
 """May this stack be rolled out? Go, no-go, or not enough evidence."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal, get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from repro.analysis import headlines
-from repro.analysis.evidence import Evidence, Fault, Shown, total
-from repro.analysis.question import Asked, Subject, pose
+from repro.analysis.evidence import Digest, Evidence, Fault, Shown, total
+from repro.analysis.question import Asked, Part, pose
 from repro.analysis.rates import shown_bound, steps_needed
-from repro.analysis.worth import NO_STEPS, OLDER, may_be_same_stack, stack_differences
-from repro.common.wording import counted, duration, listed
+from repro.analysis.target import Target
+from repro.analysis.worth import NO_STEPS, OLDER, has_versions, is_like, stack_differences, versions
+from repro.common.wording import command_line, counted, duration, listed, parse_duration
 from repro.records.journal import Stack
 
 Decision = Literal["no-go", "not enough evidence", "go"]
@@ -23,6 +24,10 @@ Ground = Literal[
     "failed", "failed earlier", "silent", "still running", "stale", "incomplete", "too few steps"
 ]
 _ORDER: list[Ground] = list(get_args(Ground))
+_CANNOT_RUN = {
+    "too-big": "it was too big to run",
+    "not-installed": "its framework is not installed",
+}
 
 
 class Objection(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,6 +37,7 @@ class Objection(msgspec.Struct, frozen=True, kw_only=True):
     case: str | None = None
     stack: str | None = None
     reason: str
+    next: str  # the command that would settle it
     missing_steps: int = 0
     seconds: float | None = None  # that those would take
 
@@ -46,6 +52,7 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     bound: int | None = None  # fewer than one step in so many fails, in its least tested case
     age_seconds: float | None = None
     run: str | None = None
+    trial: bool = False  # only its faults bear on the decision
 
 
 class Gate(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,52 +68,46 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True):
     rows: list[Row]
 
 
-@dataclass(frozen=True)
-class Demands:
-    now: float
-    bound: int | None = None
-    max_age: float | None = None
-    matrix: str | None = None
-    fleet_max_age: float | None = None  # in place of `max_age`, if the machines' last runs differ
-
-
-def decide(evidence: Evidence, demands: Demands) -> Gate:
-    subjects = pose(evidence, demands.now, demands.matrix)
-    several = len(evidence.places) > 1 or len(subjects) > 1
-    one_run = len({run.name for each in subjects for run in each.runs[-1:]}) == 1
-    max_age = demands.max_age or (demands.fleet_max_age if several and not one_run else None)
+def decide(evidence: Evidence, target: Target, now: float) -> Gate:
+    parts = pose(evidence, target, now)
     silent = [
-        _objection("silent", why.removeprefix(f"{name}: "), box=name)
+        _objection(
+            "silent", why.removeprefix(f"{name}: "), name, _command("run", f"--results={name}")
+        )
         for name, why in evidence.silent().items()
+        if not target.machines or os.path.basename(name) in target.machines
     ]
-    if not (subjects or silent):
-        silent = [_objection("silent", f"no run of {demands.matrix or 'a matrix'} is here")]
-    doubts = [_objection("incomplete", why) for why in evidence.doubts]
+    parts = [
+        p for p in parts if p.runs or p.machine not in {os.path.basename(o.box) for o in silent}
+    ]
+    if not (parts or silent):
+        silent = [_objection("silent", "no run of a matrix is here", "", "repro run")]
+    doubts = [_objection("incomplete", why, "", _moving(folder)) for folder, why in evidence.doubts]
     rows = [Row(box=each.box, decision=each.decision, verdict="silent") for each in silent]
     objections = [*silent, *doubts]
-    for subject in subjects:
-        own = list(_of_machine(subject, demands.now, max_age))
-        by_stack = _of_cases(subject, evidence, demands.bound)
-        objections += own + [each for found, _ in by_stack.values() for each in found]
-        unplaced = by_stack.pop("", ([], []))[0]
-        for stack, (found, bounds) in (by_stack or {"": ([], [])}).items():
-            row = _row(subject, [*doubts, *own, *unplaced, *found], demands.now)
-            rows.append(replace(row, stack=stack, bound=min(bounds, default=None)))
+    for machine in dict.fromkeys(part.machine for part in parts):
+        own = [part for part in parts if part.machine == machine]
+        found, made = _of_machine(own, evidence, target, now, doubts)
+        objections += found
+        rows += made
     objections.sort(key=lambda each: _ORDER.index(each.ground))
     decision = objections[0].decision if objections else "go"
     # Machines with one stack lack the same steps, and any of them can make those.
     lacking = {(o.case, o.stack): o for o in objections if o.missing_steps}.values()
     missing = sum(each.missing_steps for each in lacking)
     seconds = sum(o.seconds or 0 for o in lacking) if all(o.seconds for o in lacking) else None
-    caveats = list(_caveats(subjects, evidence))
-    if decision == "go" and not demands.bound:
+    caveats = list(_caveats(parts, evidence, target))
+    caveats += [
+        f"A trial, which lifts nothing, on {r.box}: {r.stack}: {r.verdict}" for r in rows if r.trial
+    ]
+    if decision == "go" and not target.bound:
         caveats.insert(0, "A short run passes too. To demand enough steps, add --bound STEPS.")
     return Gate(
         decision=decision,
         exit_code=EXIT_CODES[decision],
-        headline=_headline(subjects, demands, objections, missing, seconds),
-        question=_question(subjects, demands.bound),
-        bound=demands.bound,
+        headline=_headline(parts, target, now, objections, missing, seconds),
+        question=_question(parts, target),
+        bound=target.bound,
         missing_steps=missing,
         seconds=seconds,
         objections=objections,
@@ -115,152 +116,256 @@ def decide(evidence: Evidence, demands: Demands) -> Gate:
     )
 
 
-def _objection(ground: Ground, reason: str, box: str = "") -> Objection:
+def _objection(ground: Ground, reason: str, box: str, command: str) -> Objection:
     decision: Decision = "no-go" if ground.startswith("failed") else "not enough evidence"
-    return Objection(decision=decision, ground=ground, box=box, reason=reason)
+    return Objection(decision=decision, ground=ground, box=box, reason=reason, next=command)
 
 
-def _of_machine(subject: Subject, now: float, max_age: float | None) -> Iterator[Objection]:
-    yield from (_objection("incomplete", doubt, subject.name) for doubt in subject.doubts)
-    for run in subject.runs:
-        ground: Ground = "still running" if run.is_running else "incomplete"
-        for problem in run.problems:
-            yield _objection("failed" if run.retired_a_gpu else ground, problem, subject.name)
-        if max_age and (age := now - run.started) > max_age:
-            reason = f"its latest run of {run.header.matrix} began {duration(age)} ago"
-            yield _objection("stale", f"{reason} (see --max-age)", subject.name)
+def _command(*words: str) -> str:
+    return command_line(["repro", *words])
 
 
-def _of_cases(
-    subject: Subject, evidence: Evidence, bound: int | None
-) -> dict[str, tuple[list[Objection], list[int]]]:
-    """For each stack, the objections and each case's bound."""
-    by_stack: dict[str, tuple[list[Objection], list[int]]] = defaultdict(lambda: ([], []))
-    twins = defaultdict(list)
-    for asked in subject.asked:
-        twins[asked.plan.work].append(asked)
-    for asked in subject.asked:
-        if bound and any(item.excuse == "not-installed" for item in asked.latest):
-            reason = f"{asked.plan.framework} is not installed"
-            objection = _objection("incomplete", reason, subject.name)
-            by_stack[""][0].append(replace(objection, case=asked.plan.id))
-        for stack in asked.stacks:
-            objections, bounds = by_stack[str(stack)]
-            shown = total(evidence.shown(asked.plan.work), [stack])
-            if found := _of_case(asked, twins[asked.plan.work], shown, bound):
-                objections.append(
-                    replace(found, box=subject.name, case=asked.plan.id, stack=str(stack))
-                )
-            if not _has_no_rate(asked, shown):
-                bounds.append(shown_bound(shown.exposure.failures, shown.exposure.steps))
-    return dict(by_stack)
+def _moving(folder: object) -> str:
+    """Only the user takes a run out of the question."""
+    return f"{command_line(['mv', str(folder)])} ELSEWHERE"
 
 
-def _of_case(asked: Asked, twins: list[Asked], shown: Shown, bound: int | None) -> Objection | None:
-    """On one stack. `twins` do the same work, and so share their excuses."""
-    latest = [item for twin in twins for item in twin.latest]
-    excused = [item for item in latest if item.failure and item.excuse]
-    expects = any(twin.plan.expects for twin in twins)
+def _rerun(part: Part, target: Target, history: Sequence[object]) -> str:
+    """With the interpreters and packages that make it the same stack."""
+    results, tier = f"--results={part.place}", ["-m", part.tier] if part.tier else []
+    if part.runs and part.runs[-1].header.is_watch and (job := part.runs[-1].plans[0].command):
+        against = [f"--against={job.against}"] if job.against else []
+        return _command(
+            "watch", *tier, f"--results={part.place.resolve()}", *against, "--", *job.arguments
+        )
+    more = [f"--bound={target.bound}", *(f"--history={each}" for each in history)] * bool(
+        target.bound
+    )
+    more += [f"--accept={name}" for name in target.accept]
+    plainest = min(reversed(part.runs), key=lambda run: run.rerun.count("--with="), default=None)
+    if not (plainest and plainest.rerun):
+        return _command(
+            "run", *tier, *[f"--matrix={part.matrix}"] * bool(part.matrix), results, *more
+        )
+    if all(run.header.frameworks for run in part.runs):
+        more += {f"--framework={name}" for run in part.runs for name in run.header.frameworks}
+    return f"{plainest.rerun} {command_line([*tier, results, *more])}"
 
-    def is_excused(fault: Fault, kinds: Sequence[str]) -> bool:
-        """What the latest run's baseline or `expect` excuses, it excuses on earlier nights too."""
-        failures = [item.failure for item in excused if item.worth.kind in kinds]
-        known = [each for failure in failures if failure for each in failure.known_as]
-        return any(each.is_among(known) for each in fault.failure.known_as)
 
-    faults = [fault for fault in shown.faults if not is_excused(fault, ["refusal"])]
-    plain = [f for f in faults if not (f.excuse == "expected" and expects)]
-    if plain := [f for f in plain if not (f.excuse == "baseline" or is_excused(f, ["fault"]))]:
-        last = max(plain, key=lambda fault: fault.started)
-        if any(item.failure == last.failure and not item.excuse for item in asked.latest):
-            return _objection("failed", f"it failed: {last.failure.signature}")
-        where = " on ".join(filter(None, [last.run, last.stack.host]))
-        return _objection("failed earlier", f"it failed on this stack in {where}")
-    if faults and bound:
-        reason = "it has failed on this stack; an expected failure cannot meet a bound"
-        return _objection("failed earlier", reason)
-    if _has_no_rate(asked, shown):
+def _of_machine(
+    parts: list[Part], evidence: Evidence, target: Target, now: float, doubts: list[Objection]
+) -> tuple[list[Objection], list[Row]]:
+    general: list[Objection] = []
+    by_stack: dict[tuple[str, bool], tuple[list[Objection], list[int]]] = defaultdict(
+        lambda: ([], [])
+    )
+    for part in parts:
+        rerun = _rerun(part, target, evidence.history)
+        general += _of_runs(part, target, now, rerun)
+        for asked in part.asked:
+            if not asked.stacks:
+                general += filter(None, [_of_case(part, asked, None, Shown(), target, rerun)])
+            for stack in [*asked.stacks, *asked.trials]:
+                is_trial = stack not in asked.stacks
+                objections, bounds = by_stack[str(stack), is_trial]
+                shown = total(evidence.shown(asked.plan.work), [stack])
+                objections += filter(None, [_of_case(part, asked, stack, shown, target, rerun)])
+                if _has_a_rate(asked, shown):
+                    bounds.append(shown_bound(shown.exposure.failures, shown.exposure.steps))
+    last = max((run for part in parts for run in part.runs), key=lambda r: r.started, default=None)
+    found, rows = list(general), []
+    for (words, is_trial), (own, bounds) in (by_stack or {("", False): ([], [])}).items():
+        judged = {(each.case, each.reason) for each in found}
+        found += [
+            o
+            for o in own
+            if not is_trial or (o.decision == "no-go" and (o.case, o.reason) not in judged)
+        ]
+        worst = min([*doubts, *general, *own], key=lambda o: _ORDER.index(o.ground), default=None)
+        row = Row(
+            box=parts[0].machine,
+            stack=words,
+            decision=worst.decision if worst else "go",
+            verdict=worst.ground.removesuffix(" earlier") if worst else "passed",
+            bound=min(bounds, default=None),
+            age_seconds=now - last.started if last else None,
+            run=last.name if last else None,
+            trial=is_trial,
+        )
+        rows.append(row)
+    return found, rows
+
+
+def _of_runs(part: Part, target: Target, now: float, rerun: str) -> Iterator[Objection]:
+    for doubt, run in part.doubts:
+        is_misdated = run and run.machines
+        command = _moving(run.folders[0]) if run and is_misdated else _again(run, part) or rerun
+        yield _objection(
+            "incomplete" if part.runs or run else "silent", doubt, part.machine, command
+        )
+    if not part.runs:
+        return
+    last = part.runs[-1]
+    ground: Ground = "still running" if last.is_running else "incomplete"
+    command = _command("report", str(part.place), "--gate") if last.is_running else rerun
+    for problem in last.problems:
+        yield _objection("failed" if last.retired_a_gpu else ground, problem, part.machine, command)
+    if (age := now - last.started) > parse_duration(target.max_age):
+        reason = f"its latest run of {part.matrix} began {duration(age)} ago (see --max-age)"
+        yield _objection("stale", reason, part.machine, rerun)
+    drivers = {stack.driver for asked in part.asked for stack in asked.stacks} - {None}
+    for run in (run for run in part.runs[:-1] if run.is_cut_off):
+        if not drivers or drivers & (
+            {run.header.driver, *(i.stack.driver for i in run.items)} - {None} or drivers
+        ):
+            reason = f"the journal of {run.name} has no end, so it may have held a failure"
+            yield _objection("incomplete", reason, part.machine, _moving(run.folders[0]))
+
+
+def _again(refused: Digest | None, part: Part) -> str | None:
+    if not refused or refused.header.is_watch:
         return None
-    if not bound:
-        tried = shown.passes or shown.faults or shown.refusals
-        return None if tried else _objection("incomplete", "it has not run on this stack")
-    if (missing := steps_needed(bound) - shown.steps) <= 0:
+    tiers = [word for tier in refused.header.tiers[:1] for word in ("-m", tier)]
+    matrix = [f"--matrix={refused.header.matrix}"] * bool(refused.header.matrix)
+    return _command("run", *tiers, *matrix, f"--results={part.place}")
+
+
+def _of_case(
+    part: Part, asked: Asked, stack: Stack | None, shown: Shown, target: Target, rerun: str
+) -> Objection | None:
+    def objection(ground: Ground, reason: str, command: str = rerun) -> Objection:
+        made = _objection(ground, reason, part.machine, command)
+        return replace(made, case=asked.plan.id, stack=stack and str(stack))
+
+    if stack and not has_versions(stack, target.versions):
+        has = {name: versions(stack).get(name.lower()) for name in target.versions}
+        wrong = [
+            f"{name} {has[name]}, not {wanted}"
+            for name, wanted in target.versions.items()
+            if not has_versions(stack, {name: wanted})
+        ]
+        return objection("incomplete", f"it last ran on {listed(wrong)}")
+    faults = [fault for fault in shown.faults if not _is_excused(fault, asked, target, ["refusal"])]
+    faults += [fault for fault in shown.mishaps if fault.started >= shown.last_pass]
+    if plain := [f for f in faults if not _is_excused(f, asked, target, ["fault", "mishap"])]:
+        last = max(plain, key=lambda fault: fault.started)
+        command = _command("triage", asked.plan.id, "--run", last.folder)
+        if names := sorted(
+            {*last.failure.explained_by, *target.accept} if last.failure.explained_by else ()
+        ):
+            command = _command(
+                "report", str(part.place), "--gate", *(f"--accept={each}" for each in names)
+            )
+        elif asked.plan.is_law:
+            command = _command("report", last.folder)
+        if any(item.failure == last.failure for item in asked.latest):
+            return objection("failed", f"it failed: {last.failure.signature}", command)
+        where = " on ".join(filter(None, [last.run, last.stack.host]))
+        return objection("failed earlier", f"it failed on this stack in {where}", command)
+    if faults and target.bound and not asked.plan.is_law:
+        reason = "it has failed on this stack; an expected failure cannot meet a bound"
+        return objection(
+            "failed earlier", reason, _command("triage", asked.plan.id, "--run", faults[-1].folder)
+        )
+    tried = shown.passes or shown.faults or shown.refusals or shown.mishaps
+    excuses = {item.excuse for item in asked.latest}
+    if not tried and "unsupported" in excuses:  # by the release that is installed
+        return None
+    for why in (why for excuse, why in _CANNOT_RUN.items() if excuse in excuses and not tried):
+        return objection(
+            "incomplete", why, _command("report", str(part.place), "--write-target=target.toml")
+        )
+    if asked.owed and asked.plan.id not in {plan.id for plan in part.runs[-1].plans}:
+        return objection("incomplete", f"it is still owed by {asked.owed}")
+    if not (target.bound and stack and _has_a_rate(asked, shown)):
+        return None if tried else objection("incomplete", "it has not run on this stack")
+    if (missing := steps_needed(target.bound) - shown.steps) <= 0:
         return None
     reason = "; ".join(filter(None, [f"{counted(missing, 'step')} to go", shown.why_no_steps]))
     seconds = missing * shown.seconds / shown.steps if shown.steps else None
-    return replace(_objection("too few steps", reason), missing_steps=missing, seconds=seconds)
+    return replace(objection("too few steps", reason), missing_steps=missing, seconds=seconds)
 
 
-def _has_no_rate(asked: Asked, shown: Shown) -> bool:
-    """It is refused as expected, or it cannot run here."""
-    if shown.refusals and all(item.worth.kind == "refusal" for item in asked.latest):
-        return True
-    unfit = ("unsupported", "too-big", "not-installed")
-    return not shown.passes and any(item.excuse in unfit for item in asked.latest)
+def _is_excused(fault: Fault, asked: Asked, target: Target, kinds: Sequence[str]) -> bool:
+    """What the latest run's baseline or `expect` excuses, it excuses on earlier nights too."""
+    failure = fault.failure
+    excused = [
+        i.failure
+        for i in asked.latest
+        if i.failure and i.excuse in ("expected", "baseline") and i.worth.kind in kinds
+    ]
+    known = [each for own in excused for each in own.known_as]
+    if "fault" in kinds:
+        expect = asked.plan.expect
+        known += [each for item in asked.latest for each in item.baseline]
+        known += [each for each in failure.known_as if expect and expect.covers(each)]
+        if fault.excuse == "baseline" or (
+            failure.explained_by and {*failure.explained_by} <= {*target.accept}
+        ):
+            return True
+    return any(each.is_among(known) for each in failure.known_as)
 
 
-def _row(subject: Subject, objections: Sequence[Objection], now: float) -> Row:
-    worst = min(objections, key=lambda each: _ORDER.index(each.ground), default=None)
-    run = subject.runs[-1] if subject.runs else None
-    return Row(
-        box=subject.name,
-        decision=worst.decision if worst else "go",
-        verdict=worst.ground.removesuffix(" earlier") if worst else "passed",
-        age_seconds=now - run.started if run else None,
-        run=run.name if run else None,
-    )
+def _has_a_rate(asked: Asked, shown: Shown) -> bool:
+    """Not so a law, or a case that is refused as expected."""
+    is_refused = shown.refusals and all(item.worth.kind == "refusal" for item in asked.latest)
+    return not (is_refused or asked.plan.is_law)
 
 
-def _question(subjects: Sequence[Subject], bound: int | None) -> str:
-    asked = [each for subject in subjects for each in subject.asked]
-    matrices = listed(run.header.matrix for subject in subjects for run in subject.runs)
-    stacks = {str(stack) for each in asked for stack in each.stacks}
+def _question(parts: Sequence[Part], target: Target) -> str:
+    asked = [each for part in parts for each in part.asked]
+    programs = [
+        each.plan.id for part in parts for each in part.asked if part.runs[-1].header.is_watch
+    ]
+    matrices = [part.matrix for part in parts if part.runs and not part.runs[-1].header.is_watch]
+    names = listed(sorted({each.plan.framework or "" for each in asked} - {""}))
+    frameworks = f", in {names}" * bool(names)
     return (
-        f"Asked: {counted(len({each.plan.id for each in asked}), 'case')} of "
-        f"{matrices or 'no matrix'}, on {counted(len(stacks), 'stack')} of "
-        f"{listed(subject.name for subject in subjects) or 'no machine'}"
-        + (f", to a bound of {bound:,} steps." if bound else ", with no bound.")
+        f"Covers: {listed([*matrices, *programs]) or 'no matrix'} "
+        f"({counted(len({each.plan.id for each in asked}), 'case')}{frameworks}), "
+        f"on {listed(part.machine for part in parts) or 'no machine'}"
+        + (f", to a bound of {target.bound:,} steps." if target.bound else ", with no bound.")
     )
 
 
 def _headline(
-    subjects: Sequence[Subject],
-    demands: Demands,
+    parts: Sequence[Part],
+    target: Target,
+    now: float,
     objections: list[Objection],
     missing: int,
     seconds: float | None,
 ) -> str:
-    tiers = {each.plan.tier for subject in subjects for each in subject.asked}
-    scope = headlines.NO_GPU if tiers == {"cpu"} else ""
+    scope = headlines.NO_GPU if {part.tier for part in parts if part.runs} == {"cpu"} else ""
     if not objections:
-        ages = {run.name: demands.now - run.started for each in subjects for run in each.runs}
-        return headlines.of_go(demands.bound, ages, scope)
+        ages = {part.runs[-1].name: now - part.runs[-1].started for part in parts}
+        return headlines.of_go(target.bound, ages, scope, len(target.left_out))
     if (first := objections[0]).missing_steps:
-        return headlines.of_missing_steps(demands.bound, missing, seconds, scope)
+        return headlines.of_missing_steps(target.bound, missing, seconds, scope)
     alike = {(o.case or o.reason, o.stack) for o in objections if o.decision == first.decision}
-    about = " on ".join(filter(None, [first.case, first.box if len(subjects) != 1 else ""]))
+    is_lone = len({part.machine for part in parts}) == 1
+    about = " on ".join(filter(None, [first.case, "" if is_lone else first.box]))
     return headlines.of_objection(first.decision, about, first.reason, len(alike) - 1, scope)
 
 
-def _caveats(subjects: Sequence[Subject], evidence: Evidence) -> Iterator[str]:
+def _caveats(parts: Sequence[Part], evidence: Evidence, target: Target) -> Iterator[str]:
     stacks: dict[str, list[Stack]] = defaultdict(list)
-    for subject in subjects:
-        latest = [(asked.plan, item) for asked in subject.asked for item in asked.latest]
-        if excused := {plan.id for plan, item in latest if item.failure and item.excuse}:
-            yield f"{counted(len(excused), 'case')} on {subject.name} failed with an excuse."
-        for reason in {item.worth.reason for _, item in latest} - {None, NO_STEPS, OLDER}:
-            ids = (plan.id for plan, item in latest if item.worth.reason == reason)
-            yield f"Toward a bound, {reason}: {listed(ids, 3)}"
-        if unfit := [plan.id for plan, item in latest if item.excuse == "too-big"]:
-            yield f"Did not fit the free memory on {subject.name}: {listed(unfit, 3)}"
-        for asked in subject.asked:
-            stacks[asked.plan.work] += asked.stacks
+    latest = [(asked.plan, item) for part in parts for asked in part.asked for item in asked.latest]
+    if excused := {plan.id for plan, item in latest if item.failure and item.excuse}:
+        yield f"{counted(len(excused), 'case')} failed with an excuse."
+    for what, names in [("Accepted", target.accept), ("Left out by the target", target.left_out)]:
+        yield from [f"{what}: {listed(names)}"] * bool(names)
+    for reason in {item.worth.reason for _, item in latest} - {None, NO_STEPS, OLDER}:
+        ids = (plan.id for plan, item in latest if item.worth.reason == reason)
+        yield f"Toward a bound, {reason}: {listed(ids, 3)}"
+    for asked in (asked for part in parts for asked in part.asked):
+        stacks[asked.plan.work] += asked.stacks + asked.trials
     if older := sum(total(evidence.shown(work), own).older_steps for work, own in stacks.items()):
         yield f"Toward a bound, {OLDER}: {counted(older, 'step')}"
     lifted = defaultdict(list)  # the cases whose last failure no longer counts, by the reason
     for work, faults in evidence.faults().items():
         last = max(faults, key=lambda fault: fault.started)
-        if last.excuse or any(may_be_same_stack(last.stack, each) for each in stacks[work]):
+        if last.excuse or any(is_like(last.stack, each) for each in stacks[work]):
             continue
         if changes := stacks[work] and stack_differences([last.stack], stacks[work]):
             lifted[f"the stack has changed ({'; '.join(changes)})"].append(last.case)
@@ -268,3 +373,53 @@ def _caveats(subjects: Sequence[Subject], evidence: Evidence) -> Iterator[str]:
             lifted["the case has changed, or is no longer asked about"].append(last.case)
     for why, cases in lifted.items():
         yield f"Failed earlier, and not judged, since {why}: {listed(cases, 3)}"
+
+
+def standing_faults(evidence: Evidence, now: float) -> set[str]:
+    """The attempts that a no-go rests on, by id."""
+    found = set()
+    for asked in (asked for part in pose(evidence, Target(), now) for asked in part.asked):
+        shown = total(evidence.shown(asked.plan.work), asked.stacks + asked.trials)
+        faults = shown.faults + [each for each in shown.mishaps if each.started >= shown.last_pass]
+        found |= {
+            f.id
+            for f in faults
+            if not _is_excused(f, asked, Target(), ["fault", "refusal"]) and not f.excuse
+        }
+    return found
+
+
+def target_of(evidence: Evidence, given: Target, now: float) -> Target:
+    """The question that these runs pose, on the GPU if any ran there."""
+    parts = [part for part in pose(evidence, given, now) if part.runs]
+    tier = given.tier or max((part.tier for part in parts if part.tier), default=None)
+    parts = [part for part in parts if part.tier == tier]
+    asked = [each for part in parts for each in part.asked]
+    seen = defaultdict(set)
+    for name, version in (
+        pair for each in asked for s in each.stacks for pair in versions(s).items()
+    ):
+        seen[name].add(version)
+    wanted = ("driver", "cuda", "cudnn", "tensorflow", "torch", "keras")
+    items = [item for each in asked for item in each.latest]
+    return replace(
+        given,
+        machines=sorted({p.place.name if p.machine.endswith(")") else p.machine for p in parts}),
+        matrices=sorted({part.runs[-1].header.path or part.matrix for part in parts}),
+        tier=tier,
+        frameworks=sorted({each.plan.framework or "" for each in asked} - {""}),
+        left_out=sorted({*given.left_out, *(i.plan.id for i in items if i.excuse in _CANNOT_RUN)}),
+        accept=sorted(
+            {
+                *given.accept,
+                *(
+                    name
+                    for i in items
+                    if i.failure and i.excuse == "accepted"
+                    for name in i.failure.explained_by
+                ),
+            }
+        ),
+        versions={name: min(seen[name]) for name in wanted if len(seen[name]) == 1}
+        | given.versions,
+    )

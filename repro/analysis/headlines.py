@@ -22,7 +22,7 @@ def of_run(code: int, counts: Mapping[str, int], scope: str, is_running: bool) -
     if is_running and code == 5:
         return _sentences(f"It is still running: {_tally(counts, 'no case has started')}", scope)
     if code == 0 and not (counts["passed"] or counts["failed as expected"]):
-        return _sentences("PASSED before: earlier runs on this stack have the steps", scope)
+        return _sentences("Nothing to run: earlier runs already meet --bound", scope)
     word = "FAILED" if code else "PASSED" if scope else "PASSED on the GPU"
     return _sentences(f"{word}: {_tally(counts, 'no case ran')}", scope)
 
@@ -46,8 +46,10 @@ def of_fleet(green: int, machines: int) -> str:
     return f"{'NOT ' * (green < machines)}GREEN: {green} of {machines} machines are green."
 
 
-def of_go(bound: int | None, ages: Mapping[str, float], scope: str) -> str:
+def of_go(bound: int | None, ages: Mapping[str, float], scope: str, left_out: int) -> str:
     said = f"every case has shown {_claim(bound)}" if bound else "no case fails on this stack"
+    if left_out:
+        said = f"but for {counted(left_out, 'case')} left out, {said.replace('every', 'each')}"
     runs = [f"{name} ({duration(max(0, age))} ago)" for name, age in ages.items()]
     return _sentences(f"GO: {said}", scope, f"Latest run{'s' * (len(runs) > 1)}: {listed(runs)}")
 

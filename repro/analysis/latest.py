@@ -135,7 +135,14 @@ def _latest(own: Digest, evidence: Evidence, name: str) -> Latest:
     run = load_run(list(map(Path, own.folders)))
     earlier = earlier_on(own.machines, evidence.runs, own)
     exposure = pooled(run, evidence)
-    return Latest(name, run, [*earlier, own], changes_of(own, earlier), exposure, evidence.doubts)
+    return Latest(
+        name,
+        run,
+        [*earlier, own],
+        changes_of(own, earlier),
+        exposure,
+        [why for _, why in evidence.doubts],
+    )
 
 
 def pooled(run: Run, evidence: Evidence) -> dict[str, Exposure]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -10,13 +10,17 @@ import msgspec
 from msgspec.structs import asdict
 
 from repro.cases.case import Case
+from repro.common.versions import same_version
+from repro.outcomes.endings import never_started
 from repro.outcomes.vocabulary import Signature, causes
 from repro.records.journal import Attempt, Stack
 from repro.store.run import Run
+from repro.worker.frameworks import TRAITS
 
 # Another machine, or another card of the same model, is no other stack.
-_NO_PART = ("host", "gpu_uuid", "variables")
-_OF_THE_MACHINE = ("gpu", "driver", "os")
+_NO_PART = ("host", "gpu_uuid", "variables", "gpus", "program", "code")
+_LIBRARIES = ("cuda", "cudnn", "cublas", "framework", "keras", "python")
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 # What an attempt says of the failure that a search is chasing.
 Bearing = Literal["shows", "clears", "other", "none"]
 NO_STEPS = "it counted no step; give it a `progress` pattern"
@@ -25,14 +29,54 @@ UNCONFIRMED = "steps whose dropout this release cannot repeat count only against
 
 
 def same_stack(one: Stack, other: Stack) -> bool:
-    return one == other or not _differences(frozenset([one]), frozenset([other]))
+    """A pass counts for exactly what ran."""
+    is_same_program = (one.program, one.gpus) == (other.program, other.gpus)
+    return one == other or (
+        is_same_program and not _differences(frozenset([one]), frozenset([other]))
+    )
 
 
-def may_be_same_stack(failed: Stack, stack: Stack) -> bool:
-    """A program that was not watched, or took its machine down, has named no framework."""
-    if bool(failed.framework) == bool(stack.framework):
-        return same_stack(failed, stack)
-    return all(getattr(failed, part) == getattr(stack, part) for part in _OF_THE_MACHINE)
+def is_like(failed: Stack, stack: Stack) -> bool:
+    """A fault counts until the card, the driver, a loaded library or the program's code changes."""
+    if failed.code and stack.code and failed.code != stack.code:
+        return False
+    ours, theirs = installed(failed), installed(stack)
+    return all(ours[part] == theirs[part] for part in ours.keys() & theirs.keys())
+
+
+def installed(stack: Stack) -> dict[str, str | None]:
+    """As far as it is known. A program that was not watched, or died, has named no library."""
+    parts = {"gpu": stack.gpu, "driver": stack.driver, "replaced": stack.replaced}
+    if stack.framework:
+        parts |= {part: getattr(stack, part) for part in _LIBRARIES if getattr(stack, part)}
+        return parts | {
+            "replaced": " ".join(
+                f"{k}=={v}" for k, v in stack.pins.items() if versions(stack).get(k) != v
+            )
+            or None
+        }
+    return parts | (
+        {"folder": _real(os.path.dirname(stack.interpreter))} if stack.interpreter else {}
+    )
+
+
+def versions(stack: Stack) -> dict[str, str]:
+    """By the names that a target gives them, in lower case."""
+    package = TRAITS[name].package if (name := stack.framework_name or "") in TRAITS else name
+    found = asdict(stack) | stack.settings | {package: stack.release}
+    return {name.lower(): str(value) for name, value in found.items() if value}
+
+
+def has_versions(stack: Stack, wanted: Mapping[str, str]) -> bool:
+    """A stack need not have every library. But it must have the variables and the packages."""
+    own = stack.pins | versions(stack)
+    optional = {*_LIBRARIES, *(traits.package for traits in TRAITS.values())}
+    return all(
+        same_version(version, own[name.lower()])
+        if name.lower() in own
+        else name.lower() in optional
+        for name, version in wanted.items()
+    )
 
 
 def stack_differences(old: Sequence[Stack], new: Sequence[Stack]) -> list[str]:
@@ -79,7 +123,8 @@ def _real(path: str) -> str:
 
 class Worth(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     # A refusal is an expected "no" to the case's shape, mask or memory. It has no rate.
-    kind: Literal["fault", "refusal", "steps", "nothing"]
+    # A mishap is a program's own mistake or a full disk. It stands only until the case passes.
+    kind: Literal["fault", "refusal", "mishap", "steps", "nothing"]
     steps: int = 0  # that count toward a bound
     reason: str | None = None  # why a pass has none
     older_steps: int = 0
@@ -90,7 +135,9 @@ def worth(attempt: Attempt, case: Case) -> Worth:
         return Worth("nothing")
     if attempt.failed:
         expected = (attempt.excuse, attempt.outcome) == ("expected", "error")
-        return Worth("refusal" if expected and causes()[attempt.cause].is_refusal else "fault")
+        if expected and causes()[attempt.cause].is_refusal:
+            return Worth("refusal")
+        return Worth("mishap" if _is_mishap(attempt, case) else "fault")
     if attempt.not_loaded:
         return Worth("steps", 0, f"{attempt.not_loaded[0]} was not seen to load")
     if case.law:
@@ -105,16 +152,33 @@ def worth(attempt: Attempt, case: Case) -> Worth:
         )
     if attempt.watched and not attempt.calls:
         return Worth("steps", 0, "steps in which no recurrent call was seen do not count")
-    return Worth("steps", attempt.steps, None if attempt.steps else NO_STEPS)
+    if attempt.watched and case.tier == "gpu" and not any(call.cudnn for call in attempt.calls):
+        return Worth("steps", 0, "steps in which no call went through cuDNN do not count")
+    steps = attempt.steps if attempt.confirmed_steps is None else attempt.confirmed_steps
+    reason = "only steps that were seen one after another count" if steps < attempt.steps else None
+    return Worth("steps", steps, reason if attempt.steps else NO_STEPS)
+
+
+def _is_mishap(failed: Attempt, case: Case) -> bool:
+    if (failed.gpu and failed.gpu.trouble) or failed.broken or failed.known_faults:
+        return False
+    if failed.ending == "SIGXFSZ" or failed.outcome != "error":
+        return failed.ending == "SIGXFSZ"
+    if failed.cause == "program-error" and not case.training:
+        return True
+    is_plain = failed.cause in ("unknown", "program-error", "host-memory")
+    return is_plain and bool(
+        _NO_ROOM.search(failed.tail[-1000:])
+        or never_started(127 * (failed.ending == "exit 127") or 1, failed.tail.encode())
+    )
 
 
 def bearing(attempt: Attempt, case: Case, chased: Signature | None) -> Bearing:
     """With no `chased`, any failure is another one."""
-    kind = worth(attempt, case).kind
-    if kind in ("fault", "refusal"):
+    if attempt.failed:
         return "shows" if chased and attempt.shows(chased) else "other"
     had_no_chance = attempt.cut_short or (chased and chased.needs_check and case.skips_check)
-    return "clears" if kind == "steps" and not had_no_chance else "none"
+    return "clears" if attempt.ran and not had_no_chance else "none"
 
 
 def attempts_of(run: Run, case: Case, stacks: Collection[Stack]) -> list[Attempt]:

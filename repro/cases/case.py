@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+import re
 import shutil
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,9 +11,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from repro.cases.variables import decides_what_loads, hidden, only_look_secret
+from repro.cases.variables import decides_what_loads, hidden, hidden_arguments, only_look_secret
 from repro.outcomes.vocabulary import Framework, Signature, Tier
 from repro.worker.job import Job, changed
+
+_PYTHON = re.compile(r"python[\d.]*(\.exe)?")
 
 
 class Command(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="command"):
@@ -109,7 +112,10 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
         return bool(self.training and not self.training.check)
 
     def without_secrets(self) -> "Case":
-        return replace(self, env=hidden(self.env), settings=self._settings) if self.env else self
+        case = replace(self, env=hidden(self.env), settings=self._settings) if self.env else self
+        if isinstance(job := case.job, Command):
+            return replace(case, job=replace(job, arguments=hidden_arguments(job.arguments)))
+        return case
 
     @property
     def _settings(self) -> str:
@@ -139,7 +145,9 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
 
     def _identity(self, *ignored: str) -> object:
         """Fields at their defaults are no part, so that a new option changes no stored case."""
-        fields: dict[str, Any] = changed(self.training) or msgspec.to_builtins(self.job)
+        fields: dict[str, Any] = changed(self.training) or msgspec.to_builtins(
+            self.without_secrets().job
+        )
         for key in ("tier", "folder", "check", "source", *ignored):
             fields.pop(key, None)
             fields.get("model", {}).pop(key, None)
@@ -157,17 +165,21 @@ class Case(msgspec.Struct, frozen=True, dict=True, kw_only=True, omit_defaults=T
     def work(self) -> str:
         """What the gate takes a case to be. Its name, limits, steps and pattern are no part."""
         ignored = "steps", "check_repeats", "progress", "watch", "gpus"
-        plain = digest([self.tier, self._identity(*ignored)])
+        case = self
+        if isinstance(job := self.job, Command) and _PYTHON.fullmatch(
+            os.path.basename(job.arguments[0])
+        ):
+            case = replace(
+                self, job=replace(job, arguments=("python", *job.arguments[1:]))
+            )  # the stack has which
+        plain = digest([self.tier, case._identity(*ignored)])
         return f"{plain}+{self._settings}" if self._settings else plain
 
     @cached_property
-    def install(self) -> str:
-        """Equal for cases that load the same libraries."""
-        job, env = self.job, hidden(self.env)
-        # Only running a watched program shows what it loads.
-        words = None if isinstance(job, Job) else job.arguments[: None if job.watch else 1]
-        loading = {name: value for name, value in env.items() if decides_what_loads(name)}
-        return digest([self.tier, self.framework, words, loading, *self.pins])
+    def loading(self) -> str:
+        """Equal for cases that load the same libraries from an interpreter."""
+        env = {name: value for name, value in hidden(self.env).items() if decides_what_loads(name)}
+        return digest([self.tier, env, *self.pins])
 
 
 def without_settings(work: str) -> str:

@@ -44,6 +44,10 @@ MAX_CASES = 100_000
 Keys = dict[str, Any]
 
 
+def is_shipped(name: str) -> bool:
+    return any(name.lower() == path.stem for path in MATRICES.glob("*.toml"))
+
+
 def find_matrix(name: str) -> Path:
     shipped = {path.stem: path for path in MATRICES.glob("*.toml")}
     if name.lower() in shipped:

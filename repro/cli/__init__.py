@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from repro.cases.variables import starred
 from repro.cli import (
     bisect,
     compare,
@@ -23,6 +24,7 @@ from repro.cli import (
     watch,
 )
 from repro.common.errors import InputError, InterruptedRunError, ReproError, with_next
+from repro.common.wording import inert
 
 _GROUPS = {
     "My program crashes": ["watch", "triage", "shrink", "export", "explain"],
@@ -132,5 +134,5 @@ def _call(arguments: list[str]) -> int | str | None:
 def _refuse(message: str, code: int) -> int:
     words = sys.argv[1 : 3 if sys.argv[1:2] == ["bisect"] else 2]
     command = ["repro", *(word for word in words if not word.startswith("-")), "--help"]
-    print("error:", with_next(message, " ".join(command)), file=sys.stderr)
+    print("error:", inert(starred(with_next(message, " ".join(command)))), file=sys.stderr)
     return code

@@ -58,11 +58,15 @@ def run(options: Annotated[list[str] | None, typer.Argument()] = None) -> None:
 
 def _record_refused(options: list[str], why: str) -> None:
     """Or the gate would take the last run that did start for tonight's."""
+    from msgspec.structs import replace
+
+    from repro.outcomes.vocabulary import TIERS
     from repro.records.journal import JOURNAL_VERSION, Opened
     from repro.runner.run import record_refusal
 
     results, matrix = (value_of(name, options) for name in ("--results", "--matrix"))
     header = Opened(version=JOURNAL_VERSION, started=time.time(), matrix=matrix or "", digest="")
+    header = replace(header, tiers=tuple(each for each in TIERS if each == value_of("-m", options)))
     resuming = "--resume" in options
     record_refusal(Path(results or "results"), header, InputError(why), resuming=resuming)
 

@@ -1,5 +1,6 @@
 """`repro prune` and `repro cache`"""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -10,13 +11,15 @@ from repro.cli.common import Json, option, print_json
 
 def prune(
     results: Annotated[Path, typer.Argument(help="A results folder.")],
-    keep: Annotated[int, option("N", "Runs that keep their logs.", min=0)],
+    keep: Annotated[int, option("N", "Runs of each machine that keep their logs.", min=0)],
 ) -> None:
-    """Delete the logs and captures of all but the latest runs. Their records stay."""
+    """Delete the logs, captures and unused records of all but the latest runs."""
+    from repro.analysis.evidence import Evidence
+    from repro.analysis.gate import standing_faults
     from repro.common.wording import counted, size
     from repro.store.prune import prune_logs
 
-    count, freed = prune_logs(results, keep)
+    count, freed = prune_logs(results, keep, standing_faults(Evidence([results]), time.time()))
     print(f"deleted {counted(count, 'log')}, {size(freed)}")
 
 

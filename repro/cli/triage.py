@@ -21,10 +21,10 @@ def triage(
     pins: Pins = None,
     as_json: Json = False,
     download: Annotated[
-        bool | None, option("", "Other releases. Default: ask, if there is a terminal.")
+        bool | None, option("", "Other releases. Default: ask; with no terminal, do not.")
     ] = None,
     program: Annotated[
-        bool, option("", "Rerun a watched program even if its call fails too.", "--program")
+        bool, option("", "Rerun your program without asking, in any case.", "--program")
     ] = False,
 ) -> None:
     """Find which change stops a failure, and whose fault it is. Exits 1 if it does not fail."""
@@ -50,9 +50,9 @@ def triage(
 
 
 def _ask(question: str) -> bool:
-    """With no terminal, the answer is yes."""
+    """With no terminal, the answer is no."""
     if not (sys.stdin and sys.stdin.isatty()):
-        return True
+        return False
     try:
         return typer.confirm(question, default=False, err=True)
     except typer.Abort:

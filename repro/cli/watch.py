@@ -59,11 +59,13 @@ def watch(
     """Run your own program, and record its recurrent calls. Exits 1 unless it passes."""
     from repro.analysis.verdict import verdict
     from repro.cases.resolve import CommandSettings, command_case
+    from repro.cases.variables import hidden_arguments
     from repro.common.versions import parse_pins
     from repro.diagnosis.known_faults import accepted
     from repro.gpu.devices import machine
     from repro.records.journal import WATCH
     from repro.report import text
+    from repro.runner.attempt import secrets_of
     from repro.runner.run import open_run
     from repro.runner.settings import RunnerSettings
     from repro.watch.captures import fatal_capture
@@ -107,7 +109,7 @@ def watch(
         pins=parse_pins(pins or []), capture=capture, record=record, accepted=accepted(accept or [])
     )
     run, interrupted = open_run(results, WATCH, case, how, repeat), False
-    run.echo = echo = Echo(sys.stdout.buffer)
+    run.echo = echo = Echo(sys.stdout.buffer, secrets_of(case))
     try:
         with run:
             run.plan([case])
@@ -126,7 +128,14 @@ def watch(
         if path or not (attempt.watched and attempt.watched.bad_value):
             print(f"captured: {path}" if path else _NOT_CAPTURED)
     if record and (stored.folders[0] / RECORD).exists():
-        again = ["repro", "watch", "--against", os.path.relpath(stored.folders[0]), "--", *typed]
+        again = [
+            "repro",
+            "watch",
+            "--against",
+            os.path.relpath(stored.folders[0]),
+            "--",
+            *hidden_arguments(typed),
+        ]
         print("on the new stack:", inert(command_line(again)))
     if any(each.fails_run and not (each.watched and each.watched.bad_value) for each in failed):
         print("next:", command_line(["repro", "triage", "--run", str(results)]))

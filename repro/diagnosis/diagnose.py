@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import asdict, replace
 
+from repro.cases.variables import starred
 from repro.diagnosis.advice import size_signs, usual_signature
 from repro.diagnosis.clues import PATTERNS, Clues, capability_of, cuda_needed, read_clues
 from repro.diagnosis.known_faults import Facts, messages
@@ -99,7 +100,7 @@ def diagnose(
     return Diagnosis(
         cause=cause,
         confidence=chosen[0].confidence if chosen else "low" if cause == "unknown" else "medium",
-        evidence=_evidence(lines, trace if cause != "none" else None),
+        evidence=list(map(starred, _evidence(lines, trace if cause != "none" else None))),
         shape=scanner.shape,
         signature=chosen[0] if chosen else usual_signature(cause),
         was_unknown=was_unknown,

@@ -35,7 +35,8 @@ class KnownFault(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     sources: list[str] = []
     cause: Cause = "unknown"
     field: str | None = None
-    on: Condition = {}
+    on: Condition = {}  # the releases that have it
+    good: str | None = None  # the pin of one that does not
     when: list[Condition] = []
 
     @property

@@ -2,7 +2,6 @@
 
 import contextlib
 import getpass
-import os
 import platform
 import re
 from collections.abc import Iterable, Sequence
@@ -14,7 +13,7 @@ from repro.analysis.rates import ASSUMPTION, Exposure
 from repro.analysis.worth import telling_failure
 from repro.cases.axes import AXES
 from repro.cases.case import Case
-from repro.cases.variables import HIDDEN, secrets_in
+from repro.cases.variables import starred
 from repro.common.versions import by_name
 from repro.common.wording import counted, labelled
 from repro.diagnosis.known_faults import known_faults
@@ -34,7 +33,6 @@ _HOST_LINE = re.compile(r"(?:for host|hostname): (\S+)")
 _VARIABLES = re.compile(r"^VARIABLES = .*", re.M)  # whose library paths only the file keeps exactly
 # Logins and hosts that name nobody, and that a vendor needs to read as the words they are.
 _IMPERSONAL = {"ubuntu", "debian", "fedora", "centos", "rocky", "linux", "nvidia", "cuda", "gpu"}
-_SHORTEST_SECRET = 6
 _UUID = re.compile(r"GPU-[0-9a-f]{8}-[0-9a-f-]{27}")
 
 
@@ -218,12 +216,9 @@ class Scrubber:
         hosts |= {host.partition(".")[0] for host in hosts if not host[:1].isdigit()}
         self._names = dict.fromkeys(users - _IMPERSONAL, "USER")
         self._names |= dict.fromkeys(hosts - _IMPERSONAL, "HOST")
-        self._secrets = [each for each in secrets_in(os.environ) if len(each) >= _SHORTEST_SECRET]
 
     def clean(self, value: str) -> str:
-        for secret in self._secrets:
-            value = value.replace(secret, HIDDEN)
-        value = _UUID.sub("GPU-UUID", _HOME.sub(r"\1USER", value))
+        value = _UUID.sub("GPU-UUID", _HOME.sub(r"\1USER", starred(value)))
         for name in sorted(filter(None, self._names), key=len, reverse=True):
             pattern = rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"
             value = re.sub(pattern, self._names[name], value, flags=re.IGNORECASE)

@@ -75,6 +75,7 @@ class Export:
             self.known = replace(known, needs_data=tried.is_alike)
             if tried.is_alike and with_data:
                 self._write(replace(tried, needs_data=True, has_data=True))
+                (self.out / DATA).touch(0o600)
                 shutil.copyfile(Path(folder, DATA), self.out / DATA)
 
     def _write(self, known: Material) -> None:

@@ -10,6 +10,7 @@ from functools import lru_cache
 
 import msgspec
 
+from repro.cases.variables import starred
 from repro.records.journal import Sample
 from repro.records.observed import Told
 from repro.worker import protocol
@@ -21,6 +22,7 @@ _LONGEST_MESSAGE = 1024
 _MOST_RESCUED = 10
 _SHORTEST_SECRET = 4  # hiding every "1" would garble the log, and give the secret away
 _MAX_LINE = 2**20
+_QUOTING = (b"InCell", b"CellFailed", b"Stopped", b"Unchecked")  # events that quote a program
 _ORIGIN = re.compile(rb"(\d{1,20}) (\d{1,20}) ")
 
 
@@ -34,11 +36,13 @@ class Output:
         self._total = self._saved = 0
         self._last_dropped = b""
         self._rescued: dict[bytes, None] = {}
-        self._secrets: list[bytes] = []
+        self.secrets: list[str] = []  # in Latin-1, which keeps every byte
 
     def hide(self, secrets: Iterable[str]) -> None:
         """Have these overwritten with stars wherever they are printed."""
-        self._secrets = [each.encode() for each in secrets if len(each) >= _SHORTEST_SECRET]
+        self.secrets = [
+            each.encode().decode("latin-1") for each in secrets if len(each) >= _SHORTEST_SECRET
+        ]
 
     def add(self, data: bytes) -> None:
         self.echo(data)
@@ -70,7 +74,7 @@ class Output:
             intact = self._total <= HEAD_BYTES + TAIL_BYTES
             offset = self._saved if intact else min(self._saved, HEAD_BYTES)
             # The start of a secret may have been saved before its end showed what it was.
-            offset = max(0, offset - max(map(len, self._secrets), default=0))
+            offset = max(0, offset - max([_LONGEST_MESSAGE, *map(len, self.secrets)]))
             self._saved = self._total
             return offset, self._kept()[offset:]
 
@@ -80,10 +84,10 @@ class Output:
             among = ", among them:" if self._rescued else ""
             notice = f"[repro: {dropped:,} bytes left out{among}]".encode()
             gap = b"\n".join([b"", notice, *self._rescued, b""])
-        kept = bytes(self._head + gap + self._tail)
-        for secret in self._secrets:
-            kept = kept.replace(secret, b"*" * len(secret))
-        return kept
+        return self.starred(bytes(self._head + gap + self._tail))
+
+    def starred(self, data: bytes) -> bytes:
+        return starred(data.decode("latin-1"), self.secrets).encode("latin-1")
 
 
 class Progress:
@@ -128,7 +132,8 @@ class Progress:
                 self.take_event(event)
 
     def _decoded(self, line: bytes) -> object:
-        name, fields = line.decode().split(" ", 1)
+        text = self.output.starred(line) if line.startswith(_QUOTING) else line
+        name, fields = text.decode().split(" ", 1)
         # Not msgspec's own parser, which refuses a loss of NaN.
         return msgspec.convert(json.loads(fields), self._event_types[name])
 

@@ -11,6 +11,7 @@ from repro.worker.protocol import Loaded
 
 _LONGEST_OPEN_LINE = 2**16
 _PATIENCE = 0.05  # seconds for one search
+_UNEVEN = 4
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,26 @@ class _Counter:
         return _Counter(self.before + counted, number, number)
 
 
+class _Cadence:
+    """The steps that were seen to be made: each rise that is like the one before or after it.
+
+    So a number that is only mentioned counts as little as the one from which a program resumes.
+    """
+
+    def __init__(self) -> None:
+        self.steps = self._number = self._rise = self._doubted = 0
+
+    def take(self, number: int) -> None:
+        rise, before = number - self._number, self._rise
+        if rise <= 0:
+            if number <= self._number // 2:  # a smaller fall is another rank's line
+                self._number = self._rise = self._doubted = number
+            return
+        is_steady = rise <= _UNEVEN * before
+        self.steps += rise * is_steady + self._doubted * (is_steady and before <= _UNEVEN * rise)
+        self._number, self._rise, self._doubted = number, rise, rise * (not is_steady)
+
+
 class CommandProgress(Progress):
     """Steps from the output, by a pattern. Without one, any output is progress."""
 
@@ -50,6 +71,7 @@ class CommandProgress(Progress):
         self._is_anchored = bool(regex.search(r"\\[AZz]|\(\?<?[=!]", pattern or ""))
         self._counter, self._open_line = _Counter(), b""
         self._latest: int | None = None
+        self._cadence = _Cadence()
         if not pattern:
             self.told.phase = "training"
 
@@ -79,6 +101,9 @@ class CommandProgress(Progress):
             self._latest, self.told.phase = numbers[-1], "training"
             self.beats += 1
         self.told.steps = self._counter.after_all(still_open).steps
+        for number in closed:
+            self._cadence.take(number)
+        self.told.counted_steps = self._cadence.steps or min(1, self.told.steps)
 
     def _numbers(self, lines: bytes) -> list[int]:
         """As if line by line, which is too slow for a flood unless it makes a difference."""

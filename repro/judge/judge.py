@@ -61,7 +61,9 @@ def judge(
         ending=_ending(observed),
         phase=ruling.phase or told.phase,
         steps=told.steps,
-        confirmed_steps=told.confirmed_steps if case.training else None,
+        confirmed_steps=told.confirmed_steps
+        if case.training
+        else min(told.steps, told.counted_steps),
         seconds=observed.seconds,
         gpu=observed.gpu,
         proof=told.proof,
@@ -244,7 +246,11 @@ def excused(
     baseline: Collection[Signature],
     accepted: Collection[str],
 ) -> Attempt:
-    return replace(attempt, excuse=_excuse(attempt, case, observed, baseline, accepted))
+    return replace(
+        attempt,
+        excuse=_excuse(attempt, case, observed, baseline, accepted),
+        baseline=list(baseline),
+    )
 
 
 def _excuse(
@@ -263,9 +269,7 @@ def _excuse(
         return None  # nothing was tested
     if attempt.has_second_fault:
         return None
-    expect = case.expect
-    allowed = expect and (not expect.broken or {*attempt.properties} <= {*expect.broken})
-    if expect and allowed and attempt.shows(expect):
+    if case.expect and any(map(case.expect.covers, attempt.signatures)):
         return "expected"
     if attempt.explained_by and {*attempt.explained_by} <= {*accepted}:
         return "accepted"

@@ -88,6 +88,10 @@ class Signature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         alike = all(want is None or want.lower() == (got or "").lower() for want, got in pairs)
         return alike and not (self.broken and set(self.broken).isdisjoint(failure.broken))
 
+    def covers(self, failure: "Signature") -> bool:
+        """As an `expect`: it matches, and no other property broke."""
+        return self.matches(failure) and (not self.broken or {*failure.broken} <= {*self.broken})
+
     def is_among(self, known: Iterable["Signature"]) -> bool:
         """Whether there is nothing new in it."""
         alike = [each for each in known if each._words == self._words]

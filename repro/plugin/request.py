@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from repro.analysis.compare import known_failures
 from repro.analysis.rates import MAX_BOUND
 from repro.cases.case import digest
-from repro.cases.matrix import find_matrix, frameworks_in, load_matrix, pick
+from repro.cases.matrix import find_matrix, frameworks_in, is_shipped, load_matrix, pick
 from repro.cases.resolve import TestsSettings, cases_of_tests
 from repro.common.errors import InputError
 from repro.common.paths import MATRICES, SUITE
@@ -40,6 +40,7 @@ def read_header(config: pytest.Config, tiers: list[Tier]) -> Opened:
     option = config.option
     shard = _parse_shard(option.shard) if option.shard else None
     labels = [option.label, *map(os.environ.get, _LABEL_VARIABLES if shard else [])]
+    own = option.matrix or (option.tests or "").partition("::")[0]
     return Opened(
         version=JOURNAL_VERSION,
         started=time.time(),
@@ -47,6 +48,8 @@ def read_header(config: pytest.Config, tiers: list[Tier]) -> Opened:
         digest="",
         shard=shard,
         label=next(filter(None, labels), None),
+        path=os.path.realpath(own) if own and os.path.exists(own) and not is_shipped(own) else None,
+        tiers=tuple(tiers),
     )
 
 
@@ -95,7 +98,9 @@ def read_request(config: pytest.Config, tiers: list[Tier]) -> Request:
         left_out=len(offered) - len(cases),
         frameworks=() if option.case else tuple(frameworks),
     )
-    request, folders = Request(header, settings, own), [option.results, option.history]
+    ids = {case.id for case in own}
+    request = Request(header, settings, own, others=[c for c in offered if c.id not in ids])
+    folders = [option.results, option.history]
     return with_evidence(request, [Path(f) for f in folders if f]) if option.bound else request
 
 

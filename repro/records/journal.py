@@ -11,7 +11,7 @@ from repro.cases.case import Case
 from repro.common.versions import by_name
 from repro.common.wording import inert
 from repro.outcomes.endings import Limit
-from repro.outcomes.vocabulary import Cause, Framework, Outcome, Phase, Signature, causes
+from repro.outcomes.vocabulary import Cause, Framework, Outcome, Phase, Signature, Tier, causes
 from repro.worker.protocol import Broken, Call, Differed, Proof, Stopped
 
 JOURNAL_VERSION = 1
@@ -39,6 +39,10 @@ class Stack(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     interpreter: str | None = None  # or a command's program
     variables: tuple[str, ...] | None = None  # those that change behaviour, as NAME=VALUE
     replaced: str | None = None  # by --with or a matrix's `with`: pins, with spaces between
+    # Of a command:
+    gpus: int | None = None  # how many it had, if it was to have all
+    program: str | None = None  # a digest of its text and its folder
+    code: str | None = None  # a digest that comments do not change
 
     @property
     def anywhere(self) -> Self:
@@ -71,7 +75,8 @@ class Stack(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def __str__(self) -> str:
         labels = {"driver": "driver ", "cuda": "CUDA ", "cudnn": "cuDNN "}
         labels |= {"keras": "Keras ", "python": "Python ", "cublas": "cuBLAS ", "replaced": "with "}
-        fields = msgspec.structs.asdict(replace(self.anywhere, interpreter=None, variables=None))
+        unsaid = dict.fromkeys(["interpreter", "variables", "gpus", "program", "code"])
+        fields = msgspec.structs.asdict(replace(self.anywhere, **unsaid))
         parts = [labels.get(key, "") + value for key, value in fields.items() if value]
         settings = [each for each in self.variables or () if not each.startswith("LD_")]
         return ", ".join(parts + settings)
@@ -150,10 +155,11 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     ending: str | None = None
     phase: Phase | None = None
     steps: int = 0
-    confirmed_steps: int | None = None  # of a model, by a repeat; None up to commit e52e8b0
+    confirmed_steps: int | None = None  # that can count toward a bound; None up to commit e52e8b0
     seed: int | None = None  # of a model's weights and data
     reason: str | None = None
     excuse: Excuse | None = None
+    baseline: list[Signature] = []  # the failures that --baseline would have excused
     cut_short: bool = False  # it passed as far as the time budget let it go
     confidence: str | None = None
     evidence: list[str] = []
@@ -269,6 +275,13 @@ class Opened(msgspec.Struct, frozen=True, kw_only=True, tag="opened"):
     frameworks: tuple[str, ...] = ()  # given by --framework, if nothing else left cases out
     machine: str | None = None  # on which it was started
     pythons: tuple[tuple[str, str], ...] = ()  # given by --python, even if no case used them
+    path: str | None = None  # of a matrix of the user's own
+    tiers: tuple[Tier, ...] = ()
+    driver: str | None = None  # the machine's; empty if it has none that answers
+
+    @property
+    def is_watch(self) -> bool:
+        return self.matrix == WATCH and not self.path
 
     @property
     def is_search(self) -> bool:
@@ -278,6 +291,7 @@ class Opened(msgspec.Struct, frozen=True, kw_only=True, tag="opened"):
 class Planned(msgspec.Struct, frozen=True, tag="planned"):
     cases: list[Case]
     hosts: list[str] = []  # if given, each must run every case
+    others: list[Case] = []  # the rest of its matrix
 
 
 class Started(msgspec.Struct, frozen=True, tag="started"):

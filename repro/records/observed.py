@@ -13,6 +13,7 @@ class Told:
 
     steps: int = 0
     confirmed_steps: int = 0
+    counted_steps: int = 10**18  # of a progress pattern's, those that were seen to be made
     phase: Phase = "startup"
     proof: Proof | None = None
     first_loss: float | None = None

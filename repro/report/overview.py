@@ -1,8 +1,6 @@
 """`repro report` in words: what changed, the gate and the fleet. Tracebacks come last."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from repro.analysis import headlines
 from repro.analysis.gate import Gate, Objection, Row
@@ -25,7 +23,7 @@ def is_fleet(gate: Gate) -> bool:
 
 def fleet_headline(gate: Gate) -> str:
     every = {row.box for row in gate.rows}
-    bad = {row.box for row in gate.rows if row.decision != "go"}
+    bad = {r.box for r in gate.rows if r.decision == "no-go" or not (r.trial or r.decision == "go")}
     return headlines.of_fleet(len(every - bad), len(every))
 
 
@@ -42,7 +40,7 @@ def table(gate: Gate) -> list[list[str]]:
 def _row(row: Row) -> list[str]:
     bound = f"under 1 in {row.bound:,}" if (row.bound or 0) > 1 else "no bound"
     age = "none" if row.age_seconds is None else f"{duration(round(row.age_seconds))} ago"
-    return [row.box, row.verdict, bound, age, row.stack]
+    return [row.box, row.verdict, bound, age, "a trial: " * row.trial + row.stack]
 
 
 def objection_lines(gate: Gate) -> list[str]:
@@ -59,33 +57,9 @@ def details(gate: Gate, gated: bool) -> list[str]:
     lines = objection_lines(gate)
     if not gated:
         return lines
-    return [gate.question, *(lines if gate.missing_steps or lines[1:] else []), *gate.caveats]
-
-
-def next_command(latest: Sequence[Latest], gate: Gate, history: Path | None) -> str | None:
-    """To make what is missing, where that is in a latest run's own matrix."""
-    curable = {
-        each.case
-        for each in gate.objections
-        if each.case and (each.seconds or not each.missing_steps)
-    }
-    lacking = [each.run for each in latest if curable & each.run.cases.keys()]
-    if gate.decision != "not enough evidence" or not lacking:
-        return None
-    run = lacking[0]
-    tier = "cpu" if {case.tier for case in run.cases.values()} == {"cpu"} else "gpu"
-    # With the interpreters and packages that make it the same stack.
-    used = next((attempt.rerun for attempt in run.attempts if attempt.rerun), None)
-    if not used:
-        return None
-    more = [f"--framework={name}" for name in run.header.frameworks]
-    more.append(f"--results={run.folders[0].parent}")
-    if gate.bound:
-        more.append(f"--bound={gate.bound}")
-        if history:
-            more.append(f"--history={history}")
-    start = used.rpartition(" -m ")[0].replace(" --no-check", "")
-    return f"{start} -m {tier} {command_line(more)}"
+    lines = lines if gate.missing_steps or lines[1:] else []
+    commands = [f"to settle it: {each.next}" for each in gate.objections]
+    return [gate.question, *lines, *_first(list(dict.fromkeys(commands))), *gate.caveats]
 
 
 def _first(lines: list[str]) -> list[str]:
@@ -105,7 +79,7 @@ class Report:
         return len(self.latest) == 1 and not self.silent
 
 
-def overview(report: Report, history: Path | None) -> str:
+def overview(report: Report) -> str:
     gate, gated = report.gate, report.gated
     sections = [[gate.headline, *details(gate, gated)]] if gated else []
     if is_fleet(gate) or not report.is_one_run:
@@ -114,8 +88,8 @@ def overview(report: Report, history: Path | None) -> str:
     sections += _one_run(report.latest[0]) if report.is_one_run else map(_brief, report.latest)
     runs = [each.run for each in report.latest]
     failing = [(run, a) for run in runs for a in run.attempts if a.failed and a.fails_run]
-    command = next_command(report.latest, gate, history) if gated else None
-    if failing:
+    command = gate.objections[0].next if gated and gate.objections else None
+    if failing and not gated:
         one = command_line(["repro", "report", str(failing[0][0].folders[0])])
         command = text.next_command(failing[0][1]) if report.is_one_run else one
     sections.append([f"next: {command}"] if command else [])

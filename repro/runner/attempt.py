@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from repro.cases.case import Case, Command
-from repro.cases.variables import revealed, secrets_in
+from repro.cases.variables import in_arguments, inherited, revealed, secrets_in
 from repro.common.paths import WORKER
 from repro.diagnosis.diagnose import crash_lines, lines_showing
 from repro.gpu.devices import machine
@@ -108,6 +108,11 @@ class Launcher:
         self._parents.close()
 
 
+def secrets_of(case: Case) -> list[str]:
+    given = in_arguments(case.job.arguments) if isinstance(case.job, Command) else {}
+    return secrets_in(inherited(os.environ) | revealed(case.env, os.environ) | given)
+
+
 def _workers() -> int:
     return int(os.environ.get("PYTEST_XDIST_WORKER_COUNT") or 1)
 
@@ -135,7 +140,7 @@ class RunningAttempt:
         output = self._progress.output
         fatal = fatal_causes(case.tier)
         output.rescue = lambda dropped: lines_showing(fatal, dropped) + crash_lines(dropped)
-        output.hide(secrets_in(revealed(case.env, os.environ)))
+        output.hide(secrets_of(case))
         self._began = self._saved = time.monotonic()
         self._decided = Checkpoint()  # how it ended, from the moment that is known
         self._undisturbed_until = time.time()  # a later Xid may come from our own kill

@@ -51,7 +51,11 @@ class Recorder:
         with self._mutex:
             # Every xdist worker plans the same.
             if new := [case for case in cases if case.id not in self._planned]:
-                self.journal.append(Planned([each.without_secrets() for each in new], self.hosts))
+                ids = {case.id for case in new}
+                every = [] if self._planned else self._request.cases + self._request.others
+                others = [each.without_secrets() for each in every if each.id not in ids]
+                stored = [each.without_secrets() for each in new]
+                self.journal.append(Planned(stored, self.hosts, others))
             self._planned |= {case.id: case for case in new}
             earlier, header = self._request.earlier, self._request.header
             waiting = [c for c in new if not is_finished(earlier.get(c.id, []), header)]

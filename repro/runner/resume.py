@@ -55,4 +55,6 @@ def require_same(run: Run, request: Request) -> None:
         possible = stacks.possible(run.cases[attempt.case], watched)
         if not on_stacks([attempt], possible):
             changes = "; ".join(stack_differences([attempt.stack], possible[:1]))
-            raise InputError(f"--resume: the stack has changed ({changes}); start a new run")
+            raise InputError(
+                f"--resume: the stack has changed ({changes or 'its program'}); start a new run"
+            )

@@ -121,6 +121,7 @@ class Runner:
         observed = watching.settled(running.observe(launch, allowed, self.echo))
         observed = dataclasses.replace(observed, squeeze=placement.squeeze)
         stack = self._host.stacks.stack(case, gpu, observed.told.watched)
+        stack = replace(stack, program=started.stack.program, code=started.stack.code)
         started = replace(started, isolation=running.isolation, stack=stack)
         if observed.told.watched:  # only now is it known which install that was
             self._host.examine([case], observed.told.watched)
@@ -230,7 +231,7 @@ class OpenRun(Runner):
         """`here` are the tiers that this machine itself must be able to run."""
         _require_stack(request, here)
         header = replace(request.header, pythons=tuple(request.settings.pythons.items()))
-        return cls(Journal.create(results, header), request, audience)
+        return cls(Journal.create(results, _with_driver(header)), request, audience)
 
     @classmethod
     def resume(
@@ -276,7 +277,12 @@ def open_run(
 ) -> OpenRun:
     """For a command that works on one case, and plans as it goes."""
     header = Opened(
-        version=JOURNAL_VERSION, started=time.time(), matrix=name, digest="", repeat=repeat
+        version=JOURNAL_VERSION,
+        started=time.time(),
+        matrix=name,
+        digest="",
+        repeat=repeat,
+        tiers=(case.tier,),
     )
     try:
         return OpenRun.create(results, Request(header, settings, [case]), [case.tier])
@@ -292,7 +298,12 @@ def record_refusal(results: Path, header: Opened, error: Exception, *, resuming:
         if resuming and unfinished_run(results, header.shard, header.label):
             return  # that run is not green, and must stay the one to continue
         if results.is_dir() or any(results.absolute().parent.glob(f"*/*/{JOURNAL}")):
-            Journal.create(results, header).close(str(error), unavailable=unavailable)
+            Journal.create(results, _with_driver(header)).close(str(error), unavailable=unavailable)
+
+
+def _with_driver(header: Opened) -> Opened:
+    """A run on the CPU, or one that is refused, may be all that shows an upgrade to the gate."""
+    return replace(header, driver=machine().driver or "")
 
 
 def _require_stack(request: Request, tiers: Sequence[Tier]) -> None:

@@ -58,3 +58,4 @@ class Request(msgspec.Struct, frozen=True):
     folder: str = ""  # the run's, where it was opened
     earlier: dict[str, list[Attempt]] = {}  # by case, when resuming
     shown: dict[str, list[Shown]] = {}  # by case, for a bound
+    others: list[Case] = []  # of the matrix, which options have left out

@@ -31,7 +31,8 @@ class Watching:
         self.variables: dict[str, str] = {}  # for the hook
         self._expected: list[str] = []
         if settings.capture:
-            self.variables[CAPTURE_VARIABLE] = str(captures_of(run, started).absolute())
+            (folder := captures_of(run, started).absolute()).parent.mkdir(0o700, exist_ok=True)
+            self.variables[CAPTURE_VARIABLE] = str(folder)
         if settings.record:
             self.variables[RECORD_VARIABLE] = str(records.begin(run))
         if case.against:

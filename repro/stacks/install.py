@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from repro.cases.case import Case
+from repro.cases.case import Case, Command
+from repro.cases.program import program_of
 from repro.cases.variables import changes_behaviour, hidden
 from repro.common.errors import InputError
 from repro.common.paths import WORKER
@@ -129,6 +130,11 @@ class Stacks:
             stack = replace(stack, replaced=" ".join(overlay.pins))
         if gpu:
             stack = replace(stack, gpu_uuid=gpu.uuid, gpu=gpu.name, driver=machine().driver)
+        if isinstance(case.job, Command):
+            program, gpus = program_of(case.job), gpu and case.takes_every_gpu and machine().usable
+            stack = replace(
+                stack, program=program.text, code=program.code, gpus=len(gpus) if gpus else None
+            )
         if not (install := self.install(case, watched)):
             return replace(stack, interpreter=case.program)
         framework, version = install.environment.framework, install.framework_version

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -68,6 +69,27 @@ def _is_copy(shorter: Path, fuller: Path) -> bool:
         for folder in (shorter, fuller)
     )
     return not ours or not ours.isdisjoint(theirs)
+
+
+def machine_folders(path: Path) -> list[Path]:
+    """A fleet's folder has one for each machine, even an empty one. Any other is one machine's."""
+    inside = sorted(each for each in path.glob("[!.]*") if each.is_dir() and not each.is_symlink())
+    if (path / JOURNAL).exists() or any(
+        _is_of_a_time(each) or (each / JOURNAL).exists() for each in inside
+    ):
+        return [path]
+    used = [each for each in inside if next(each.rglob(JOURNAL), None)]
+    empty = [each for each in inside if not any(file.is_file() for file in each.rglob("*"))]
+    if len(used) == 1 and not empty:
+        return machine_folders(used[0]) if len(machine_folders(used[0])) > 1 else [path]
+    return [folder for each in used for folder in machine_folders(each)] + empty if used else [path]
+
+
+def _is_of_a_time(folder: Path) -> bool:
+    return bool(
+        _named_time(folder)
+        or re.match(r"(?i)\d+$|(to|last.?)?night|run|day|build|job", folder.name)
+    )
 
 
 def find_runs(*paths: Path) -> list[list[Path]]:

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from repro.cases.case import Case
+from repro.cases.variables import starred
 from repro.common.errors import InputError, StorageError
 from repro.isolation.progress import SCRIPTS
 from repro.records.journal import (
@@ -37,7 +38,9 @@ from repro.store.reader import (
     LOCK,
     NO_END,
     STAMP,
+    UNWRITTEN,
     checkpoint_path,
+    end_of_unended,
     read_records,
     unsupervised,
 )
@@ -92,7 +95,8 @@ class Journal:
         for record in records:
             self._follow(record)
         self._retired.clear()  # they are probed again
-        self.abandon(list(self._open), NO_END)
+        self.abandon(list(self._open), end_of_unended(folder))
+        (folder / UNWRITTEN).unlink(missing_ok=True)
         self.append(Resumed(time.time()))
         return self
 
@@ -171,7 +175,7 @@ class Journal:
         reason = stopped or NO_END.reason
         try:
             self.abandon(list(self._open), CutOff(reason) if interrupted else Lost(reason))
-            self.append(Closed(time.time(), stopped, unavailable))
+            self.append(Closed(time.time(), stopped and starred(stopped), unavailable))
         finally:
             self._lock.release()
 
@@ -193,6 +197,8 @@ class Journal:
         try:
             yield
         except OSError as error:
+            with contextlib.suppress(OSError):  # an empty file needs no room
+                (self.folder / UNWRITTEN).touch()
             self.error = StorageError(f"cannot write results to {self.folder}: {error.strerror}")
             raise self.error from None
 

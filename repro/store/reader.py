@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import io
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from repro.cases.case import Case
-from repro.cases.variables import hidden, secrets_in
+from repro.cases.variables import hidden, secrets_in, starred
 from repro.cases.vary import id_ending, told_apart
 from repro.common.errors import InputError, refuse_newer
 from repro.diagnosis.advice import steps, usual_signature
@@ -33,10 +34,11 @@ from repro.records.observed import CutOff, Exited, Lost, Observed, TimedOut, Tol
 from repro.worker.protocol import Broken
 
 JOURNAL, LOCK, LOGS = "journal.jsonl", "lock", "logs"
-_LONGEST_HEADER = 2**20
+UNWRITTEN = "disk-full"  # marks a run whose end could not be written
+_LONGEST_HEADER, _LONGEST_LOG, _LARGEST_JOURNAL = 2**20, 2**22, 2**31
 STAMP = "%Y%m%d-%H%M%S"  # how a run's name begins, in UTC
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
-_STARTED, _ENDED = b'{"type":"started"', b'{"type":"ended"'
+_STARTED, _ENDED, _ZEROS = b'{"type":"started"', b'{"type":"ended"', bytes(2**18)
 NO_END = Lost("no end was recorded: pytest or the machine died")
 
 
@@ -73,8 +75,17 @@ class Read(NamedTuple):
 
 def read_records(folder: Path) -> Read:
     records, intact, damage = [], 0, None
-    with (folder / JOURNAL).open("rb", buffering=2**18) as journal:
-        lines = journal.readlines()
+    with (folder / JOURNAL).open("rb") as journal:
+        # A power cut can leave gigabytes of zeros.
+        blocks = (
+            b"\0" if block == _ZEROS else block
+            for block in iter(partial(journal.read, len(_ZEROS)), b"")
+        )
+        text = io.BytesIO()
+        if any(text.write(block) and text.tell() > _LARGEST_JOURNAL for block in blocks):
+            raise InputError(f"{journal.name}: larger than the limit of 2 GiB")
+    text.seek(0)
+    lines = text.readlines()
     for number, line in enumerate(lines, 1):
         if not line.endswith(b"\n"):
             break
@@ -90,6 +101,10 @@ def read_records(folder: Path) -> Read:
             break
         intact += len(line)
     return Read(list(upgraded(records)), intact, damage)
+
+
+def end_of_unended(folder: Path) -> CutOff | Lost:
+    return CutOff("its results could not be written") if (folder / UNWRITTEN).exists() else NO_END
 
 
 def is_running(folder: Path) -> bool:
@@ -127,10 +142,13 @@ def checkpoint_path(folder: Path, attempt: Attempt) -> Path:
 def unsupervised(folder: Path, started: Attempt, case: Case, end: CutOff | Lost) -> Attempt:
     """An attempt whose supervisor never ended it, judged by what it left on disk."""
     state, output = Checkpoint(), b""
-    with contextlib.suppress(OSError, ValueError):
-        state = msgspec.json.decode(checkpoint_path(folder, started).read_bytes(), type=Checkpoint)
-    with contextlib.suppress(OSError):
-        output = (folder / str(started.log)).read_bytes()
+    with (
+        contextlib.suppress(OSError, ValueError),
+        checkpoint_path(folder, started).open("rb") as file,
+    ):
+        state = msgspec.json.decode(file.read(_LONGEST_LOG), type=Checkpoint)
+    with contextlib.suppress(OSError), (folder / str(started.log)).open("rb") as file:
+        output = file.read(_LONGEST_LOG).rstrip(b"\0")
     told = Told(steps=state.steps, phase=state.phase, stopped=state.stopped, watched=state.watched)
     told.calls, told.broken = list(state.watched.in_flight) if state.watched else [], state.broken
     told.trying = state.trying
@@ -172,6 +190,10 @@ def upgraded(records: Iterable[Record]) -> Iterator[Record]:
 
 def _completed(attempt: Attempt) -> Attempt:
     """Commit b198f9c gave a pass a reason only if it was cut short, and stored no advice."""
+    if attempt.tail and attempt.confirmed_steps is None:  # up to e52e8b0, few secrets were hidden
+        attempt = replace(
+            attempt, tail=starred(attempt.tail), evidence=list(map(starred, attempt.evidence))
+        )
     if attempt.outcome == "passed" and attempt.reason:
         return replace(attempt, cut_short=True)
     if attempt.reason and attempt.confirmed_steps is None and not attempt.broken:

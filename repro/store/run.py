@@ -10,7 +10,14 @@ from repro.judge.judge import begun, not_run
 from repro.records import journal as records
 from repro.records.journal import Attempt, Finding, Opened, case_key
 from repro.records.observed import CutOff
-from repro.store.reader import JOURNAL, NO_END, is_running, read_records, unsupervised
+from repro.store.reader import (
+    JOURNAL,
+    NO_END,
+    end_of_unended,
+    is_running,
+    read_records,
+    unsupervised,
+)
 
 _RUNNING = CutOff("it is still running")
 
@@ -20,6 +27,7 @@ class Run:
     folders: list[Path]  # several for a sharded run
     header: Opened
     cases: dict[str, Case] = field(default_factory=dict)
+    others: dict[str, Case] = field(default_factory=dict)  # the rest of its matrix, where known
     attempts: list[Attempt] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -29,6 +37,7 @@ class Run:
     missing_shards: bool = False
     closed: bool = False  # by its own process, and not early
     is_running: bool = False
+    is_cut_off: bool = False  # its journal ends for no known reason
     stopped: str | None = None  # why, if it ended early
     unavailable: tuple[str, ...] = ()  # pins, for lack of which it did not start
     unended: set[str] = field(default_factory=set)  # the ids of attempts whose end is not recorded
@@ -78,6 +87,7 @@ def load_run(folders: Sequence[Path]) -> Run:
         run.unselected += shard.unselected
         run.retired_a_gpu |= shard.retired_a_gpu
         run.is_running |= shard.is_running
+        run.is_cut_off |= shard.is_cut_off
         run.closed &= shard.closed
         run.unended |= shard.unended
         run.unreadable += shard.unreadable
@@ -109,7 +119,8 @@ def load_shard(folder: Path) -> Run:
             case records.Ended(attempt):
                 attempts[attempt.id] = attempt
                 unended.discard(attempt.id)
-            case records.Planned(cases, hosts):
+            case records.Planned(cases, hosts, others):
+                run.others |= {case.id: case for case in others}
                 run.cases |= {case.id: case for case in cases}
                 run.unselected = max(0, header.case_count - len(run.cases))
                 planned |= {(case.id, host): None for case in cases for host in hosts or [""]}
@@ -127,10 +138,12 @@ def load_shard(folder: Path) -> Run:
                 stopped, run.unavailable = record.stopped or "", record.unavailable
                 run.stopped = record.stopped
     run.is_running = running and stopped == unfinished
+    is_unexplained = stopped == unfinished and end_of_unended(folder) == NO_END
+    run.is_cut_off = is_unexplained and not running
     recorded_logs = {
         r.attempt.log for r in journal if isinstance(r, records.Started | records.Ended)
     }
-    if stopped == unfinished and logs - recorded_logs:
+    if is_unexplained and logs - recorded_logs:
         run.gaps.append(f"{folder}: it has logs of attempts that its journal lacks")
     if any(attempt.case not in run.cases for attempt in attempts.values()):
         run.unreadable = run.unreadable or [f"{folder / JOURNAL}: its planned cases are missing"]
@@ -138,7 +151,7 @@ def load_shard(folder: Path) -> Run:
         if attempt.case not in run.cases or (damage and attempt.id in unended):
             continue
         if attempt.id in unended:
-            end = _RUNNING if run.is_running else NO_END
+            end = _RUNNING if run.is_running else end_of_unended(folder)
             attempt = unsupervised(folder, attempt, run.cases[attempt.case], end)
         run.attempts.append(attempt.located(folder, has_log=attempt.log in logs))
     run.closed = not stopped

@@ -94,9 +94,10 @@ def compared(attempt: Attempt, against: str | None) -> list[tuple[str, str]]:
         layers = counted(
             len({each.layer for each in watched.differences if each.part == "output"}), "layer"
         )
+        largest = f"{worst.difference:.2g}" if worst.difference < 1e9 else "one of shape, or NaN"
         said.append(
             f"with the record: outputs and gradients of {layers}, at {done} of the model; "
-            f"the largest difference is {worst.difference:.2g}, where {worst.limit:.2g} is allowed"
+            f"the largest difference is {largest}, where {worst.limit:.2g} is allowed"
         )
     left = [
         "dropout, the loss and the optimizer"

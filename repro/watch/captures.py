@@ -146,6 +146,7 @@ class CapturedCall:
                 arrays[name] = array[:, times] if has_time else array
         if "lengths" in arrays:
             arrays["lengths"] = (arrays["lengths"] - times[0]).clip(1, len(times))
+        path.touch(0o600)
         np.savez(path, **arrays)
 
     def _arrays(self) -> dict[str, Any]:

@@ -1,39 +1,39 @@
-"""Pass a program's output on as it comes."""
+"""Pass a program's output on as it comes, without its secrets."""
 
 import contextlib
-import re
+from collections.abc import Sequence
 from typing import BinaryIO
 
+from repro.cases.variables import starred
 from repro.common.wording import inert
 
-# An open line that might still become a command to a CI system.
-_UNDECIDED = re.compile(r"(?:(?<![^\r\n])[^\S\r\n]*:?|#+\w{0,20})\Z")
-_MOST_HELD = 4096
+_MOST_HELD = 2**16
 
 
 class Echo:
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, stream: BinaryIO, secrets: Sequence[str] = ()) -> None:
         self._stream, self._is_terminal = stream, stream.isatty()
-        self._held, self._at_line_start = "", True
+        # Latin-1 keeps every byte.
+        self._secrets = [each.encode().decode("latin-1") for each in secrets if len(each) > 3]
+        self._held = ""
 
     def __call__(self, data: bytes) -> None:
-        self._write(data if self._is_terminal else self._made_inert(data))
-
-    def _made_inert(self, data: bytes) -> bytes:
-        # Latin-1 keeps every byte. The dot stands for the part of the line that has gone already.
-        lead = "" if self._at_line_start else "."
-        text = lead + self._held + data.decode("latin-1")
-        undecided = _UNDECIDED.search(text, max(len(lead), len(text) - _MOST_HELD))
-        settled, self._held = (text[: undecided.start()], undecided[0]) if undecided else (text, "")
-        self._at_line_start = settled[-1:] in ("", "\n", "\r")
-        return "\r".join(map(inert, settled.split("\r")))[len(lead) :].encode("latin-1")
+        text = self._held + data.decode("latin-1")
+        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        # A terminal must show a progress bar at once. A log can wait for the end of its line.
+        end = len(text) if self._is_terminal or len(text) - end > _MOST_HELD else end
+        self._held = text[end:]
+        self._write(text[:end])
 
     def finish(self) -> None:
         """End an open line, so that what follows starts on its own."""
-        self._write(self._held.encode("latin-1") + b"\n")
-        self._held, self._at_line_start = "", True
+        self._write(f"{self._held}\n")
+        self._held = ""
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, text: str) -> None:
+        text = starred(text, self._secrets)
+        if not self._is_terminal:
+            text = "\r".join(map(inert, text.split("\r")))
         with contextlib.suppress(OSError):  # a reader that has gone is no reason to stop watching
-            self._stream.write(data)
+            self._stream.write(text.encode("latin-1"))
             self._stream.flush()

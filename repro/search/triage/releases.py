@@ -69,13 +69,13 @@ def _experiments(
 @dataclass(frozen=True)
 class Consent:
     say: Callable[[str], None]
-    ask: Callable[[str], bool] = lambda _: True  # with no terminal, it goes on
+    ask: Callable[[str], bool] = lambda _: False
     download: bool | None = None  # decided beforehand
     program: bool = False  # rerun it even if its call fails alike
 
     def to_rerun(self, folder: str, times: int) -> bool:
         self.say(
-            f"triage will now rerun your program about {times} times, in {folder}. "
+            f"The next step is to rerun your program about {times} times, in {folder}. "
             "Each run writes the files that the program writes, such as its checkpoints."
         )
         return self.program or self.ask("Rerun it?")

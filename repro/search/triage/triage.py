@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from repro.cases.case import Case, Command
+from repro.cases.variables import HIDDEN
 from repro.cases.vary import vary
 from repro.common.errors import InputError
 from repro.common.wording import command_line
@@ -174,8 +175,10 @@ def _run(
         if series.on == "program" and isinstance(job, Command):
             # A change that stops it takes about six attempts, and as many unchanged ones.
             times = (13 + len(series.trial.arms)) * selected.enough_attempts // 6
+            if any(HIDDEN in word for word in job.arguments):
+                consent.say("A secret among its arguments was not stored, so it will lack that.")
             if not consent.to_rerun(job.folder, times):
-                triage.stopped = "the program was not rerun, and nothing else fails as it did"
+                triage.stopped = "only the program itself fails so; to rerun it, give --program"
                 break
         series.run(
             replay, selected.enough_attempts if is_call else FIRST_ATTEMPTS, consent.say, found
@@ -238,6 +241,7 @@ def _next_command(triage: Triage, last: Series, selected: Selected) -> str | Non
         folder = folder.relative_to(Path.cwd())
     where = [selected.case.id, "--run", str(folder)]
     if not triage.finished:
+        where += ["--program"] * ("--program" in (triage.stopped or ""))
         return command_line(["repro", "triage", *where])
     if not triage.reproduced:
         return None

@@ -24,6 +24,7 @@ from ..training.reporter import OutOfTime, Reporter
 _CANDIDATES = 25  # of which the one with most new pairs of options is run
 _SELECTORS = ("how", "layer")  # even the first value of these is a choice
 _ANY = "any value"
+_FEW = 4
 
 
 # What Keras and TensorFlow put around an error's own message.
@@ -103,6 +104,10 @@ class Search:
 
         drawn = filter(None, (self._write({}, self._random) for _ in range(100 * _CANDIDATES)))
         written = max(islice(drawn, _CANDIDATES), key=worth)
+        if self._reporter.steps % 3 == 2:  # most options keep a layer from its fast paths
+            options = [*written.draw.trigger.items()]
+            few = self._random.sample(options, min(len(options), _FEW))
+            written = self._write(dict(few, how=written.draw.values.get("how", ""))) or written
         self._results.clear()
         broke = self._try(written)
         if broke:

@@ -71,6 +71,6 @@ class Draw:
         """With the helpers that it uses."""
         script = lines(body)
         for name, text in self.helpers().items():
-            if re.search(rf"(?<![\w.]){name}\b", "\n".join(script)):
+            if re.search(rf"(?<![\w.]){name}\b", re.sub('".*?"', "", "\n".join(script))):
                 script = lines(text()) + script
         return "\n".join([*lines(self.head()), *script, ""])

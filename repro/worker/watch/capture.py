@@ -119,9 +119,9 @@ class Recording:
         slot, arrays = self._slot, self._arrays
         slot.in_flight = True
         if sum(each.nbytes for each in arrays.values()) <= MOST_CAPTURED_BYTES:
-            os.makedirs(os.path.dirname(slot.path), exist_ok=True)
+            os.makedirs(os.path.dirname(slot.path), 0o700, exist_ok=True)
             # Renamed into place, so that SIGKILL never leaves half a file.
-            with open(slot.path + ".part", "wb") as file:
+            with open(slot.path + ".part", "wb", opener=private) as file:
                 everything: Any = {**arrays, "settings": np.array(json.dumps(self._settings))}
                 np.savez(file, **everything)
             os.replace(slot.path + ".part", slot.path)
@@ -133,6 +133,11 @@ class Recording:
                 row = self._rows[at[0]] if self._rows and kind in _NOUNS else at[0]
                 what = _NOUNS.get(kind, name.replace("_", " "))
                 refuse(f"{what} of a recurrent call has {array[at]} in row {row}")
+
+
+def private(path: str, flags: int) -> int:
+    """Opens a file for the user's own data."""
+    return os.open(path, flags, 0o600)
 
 
 def require_indices(indices: Array, vocabulary: int) -> None:

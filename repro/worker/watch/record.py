@@ -18,6 +18,7 @@ import weakref
 import zlib
 from collections import Counter
 from dataclasses import asdict, replace
+from itertools import zip_longest
 from typing import Any, Callable, Iterator, NamedTuple
 
 import numpy as np
@@ -38,6 +39,7 @@ from ..protocol import (
 )
 from ..tolerance import BOUNDS, ROUNDING
 from . import ending, tell
+from .capture import private
 
 _AT_CALLS = (1, 8, 64, 512)
 _MOST_SHAPES, _MOST_MODELS = 4, 16
@@ -235,12 +237,7 @@ def _keep(own: _Followed, root: Root, given: Any) -> None:
         return
     about = Snapshot(own.calls, root.description(), inputs, [each.about for each in results])
     name = f"{own.key}-{own.snapshots}.npz"
-    descriptor = os.open(
-        os.path.join(folder, name),
-        os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0),
-        0o600,
-    )
-    with open(descriptor, "wb") as file:
+    with open(os.path.join(folder, name), "xb", opener=private) as file:
         np.savez(file, about=np.array(json.dumps(asdict(about))), **stored)
     own.snapshots += 1
     tell.send(Snapped(name))
@@ -260,12 +257,9 @@ def _replay(own: _Followed, root: Root) -> None:
         if not own.snapshots:
             then, now = about["description"], json.loads(json.dumps(root.description()))
             for key in (key for key in then if then[key] != now.get(key, then[key])):
-                change = (
-                    f"{key} is another"
-                    if key.startswith("the code")
-                    else f"{key} was {then[key]}, and is {now[key]}"
+                reason = (
+                    f"the model has changed since the record: {_change(key, then[key], now[key])}"
                 )
-                reason = f"the model has changed since the record: in {root.name}, {change}"
                 tell.send(Stopped("not-run", reason[:900], "training"))
                 own.pending.clear()
                 return
@@ -278,6 +272,13 @@ def _replay(own: _Followed, root: Root) -> None:
             ]
             if _compare(old, _measured(root, weights, about["inputs"], arrays), about["call"]):
                 tell.send(Snapped(os.path.basename(path)))
+
+
+def _change(key: str, then: Any, now: Any) -> str:
+    if key.startswith("the list"):
+        then, now = next(pair for pair in zip_longest(then, now) if pair[0] != pair[1])
+        return f"{key} had {then} where it has {now}"
+    return f"{key} is another" if key.startswith("the code") else f"{key} was {then}, and is {now}"
 
 
 def _compare(recorded: list[Result], results: list[Result], call: int) -> bool:

@@ -8,6 +8,16 @@ from .drawn import INERT, OPTIONS, KerasDrawn, accepted
 _ALONE = {"then": "", "source": "argument", "initial_state": ""}  # for a layer without a model
 
 
+_NOT_FOR_CUDNN = [
+    "activation",
+    "recurrent_activation",
+    "use_bias",
+    "recurrent_dropout",
+    "reset_after",
+    "unroll",
+]
+
+
 def _called(d: KerasDrawn, layer: str, times: str = ":", **more: str) -> str:
     """A layer by itself, on these time steps of `x`."""
     mask = f"ops.array(x.any({tuple(range(2, 3 + d.rank))})[:, {times}].copy())" * bool(d.mask)
@@ -36,14 +46,18 @@ def runs(d: KerasDrawn) -> str:
 def devices(d: KerasDrawn) -> str:
     d.pick("layer", "LSTM", "GRU", chance=0.5)
     d.fix(form="", use_cudnn="")
-    how, layer = d.choose("how", "cudnn", *["cpu"] * d.on_gpu), d.layer()
+    how = d.choose("how", "cudnn", "cudnn", "any", *["cpu"] * d.on_gpu)
+    if how != "any":  # Keras keeps a layer with one of these from cuDNN, or should
+        d.fix(**dict.fromkeys(_NOT_FOR_CUDNN, ""))
+        d.pick("mask", "", "right", chance=0.3)
+    layer = d.layer()
     results = [f"model({d.fed()})"] * (1 + bool(d["stateful"]))
     if not d.is_half and d.pick("gradients", "", "True", chance=0.5):
         results.append(f"gradients(model, {d.fed()})")
     d.fix(form="" if "use_cudnn" in accepted("LSTM") else "cell")  # the older way to do without
     return f"""
         results = lambda model: flat([{", ".join(results)}])
-        {'with keras.device("cpu:0"): ' * (how == "cpu")}wanted = results(model_of({d.layer(use_cudnn="False")}))
+        {'with keras.device("cpu"): ' * (how == "cpu")}wanted = results(model_of({d.layer(use_cudnn="False")}))
         same(results(model_of({layer})), wanted)"""
 
 

@@ -134,9 +134,8 @@ class Root(record.Root):
             ):
                 sources = [each._keras_history[0] for each in _tensors(node.input_tensors)]
                 numbers = {id(each): n for n, (_, each) in enumerate(self._layers, 1)}
-                found[f"the input of layer {number}"] = [
-                    numbers.get(id(each), 0) for each in sources
-                ]
+                known = {numbers[id(each)] for each in sources if id(each) in numbers}
+                found[f"the layers that feed layer {number}"] = str(sorted(known))
         return found
 
     def weights(self) -> list[Array]:

@@ -10,4 +10,4 @@ class Drawn(KerasDrawn):
     GRADIENTS = """
         def gradients(model, given):
             loss = sum(each.float().square().mean() for each in leaves(model(given)))
-            return [g for g in torch.autograd.grad(loss, [w.value for w in model.trainable_weights], allow_unused=True) if g is not None]"""
+            return torch.autograd.grad(loss + 0 * sum(w.value.sum() for w in model.trainable_weights), [w.value for w in model.trainable_weights])"""

@@ -12,4 +12,4 @@ class Drawn(KerasDrawn):
     GRADIENTS = """
         def gradients(model, given):
             with tensorflow.GradientTape() as tape: loss = sum(ops.mean(ops.cast(each, "float32") ** 2) for each in leaves(model(given)))
-            return [tensorflow.convert_to_tensor(g) for g in tape.gradient(loss, model.trainable_weights) if g is not None]"""
+            return [*map(tensorflow.convert_to_tensor, tape.gradient(loss, [w.value for w in model.trainable_weights], unconnected_gradients="zero"))]"""

@@ -34,6 +34,7 @@ PARAMETRIZED = {
     "pruned": "torch.nn.utils.prune.l1_unstructured(layer, {}, 0.3)",
 }
 _MODULES = ("LSTM", "GRU", "RNN")
+RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 
 
 def takes(function: str, argument: str) -> bool:
@@ -42,8 +43,8 @@ def takes(function: str, argument: str) -> bool:
 
 
 class Drawn(Draw):
-    UNSUPPORTED = "" if hasattr(torch, "func") else "the laws need torch 2"
-    CLEAN_UP = "torch.cuda.is_initialized() and torch.cuda.synchronize()"
+    UNSUPPORTED = "" if RELEASE >= (2, 1) else "the laws need torch 2.1"
+    CLEAN_UP = "torch.compiler.reset(); torch.cuda.is_initialized() and torch.cuda.synchronize()"
     has_cells = True
 
     def __getitem__(self, name: str) -> str:
@@ -55,7 +56,13 @@ class Drawn(Draw):
             return ""
         if name == "nonlinearity" and not self.kind.startswith("RNN"):
             return ""
-        return self.pick(name, *OPTIONS[name], chance=0.15 if "put_" in name else 0.35)
+        value = self.pick(name, *OPTIONS[name], chance=0.15 if name == "input_size" else 0.35)
+        require(value != "torch.float16" or self.has_float16)
+        return value
+
+    @property
+    def has_float16(self) -> bool:
+        return self.on_gpu or RELEASE >= (2, 3)
 
     @property
     def kind(self) -> str:

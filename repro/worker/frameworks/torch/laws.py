@@ -5,10 +5,11 @@ from __future__ import annotations
 import torch
 
 from ..draw import made, require
-from .drawn import OPTIONS, takes
+from .drawn import OPTIONS, RELEASE, takes
 from .drawn import Drawn as Drawn
 
 _HOOKED = ("old_weight_norm", "pruned")  # their weight is no leaf, so torch cannot copy them
+_HAS_JIT = hasattr(torch.jit, "script")
 
 
 def _compared(d: Drawn, layer: str, result: str) -> str:
@@ -19,6 +20,7 @@ def _compared(d: Drawn, layer: str, result: str) -> str:
 
 def runs(d: Drawn) -> str:
     autocast = "" if d["dtype"] else d.pick("autocast", "", "torch.bfloat16", "torch.float16")
+    require(autocast != "torch.float16" or d.has_float16)
     return f"""
         layer, given = make().train(), [t.clone() for t in flat([x, state])]
         before, optimizer = [w.detach().clone() for w in layer.parameters()], torch.optim.SGD(layer.parameters(), 0.1)
@@ -126,7 +128,7 @@ def reset(d: Drawn) -> str:
         "after_functional_call": "layer = make(2); torch.func.functional_call(layer, make().state_dict(), (x, state))",
     }
     how = d.choose("how", *again)
-    require(not d.parametrized or how not in ("reset_parameters", "setattr", "vector"))
+    require(not d.parametrized or how not in ("reset_parameters", "setattr", "vector", "meta"))
     return f"""
         layer = make()
         layer(x, state)
@@ -181,7 +183,8 @@ def compiled(d: Drawn) -> str:
         "compile": 'torch._dynamo.reset() or torch.compile(layer, backend="aot_eager")',
     }
     how = d.choose("how", *ways)
-    require(how not in ("export", "decomposed", "dynamic") or hasattr(torch, "export"))
+    require(how not in ("export", "decomposed", "dynamic") or RELEASE >= (2, 2))
+    require(how not in ("script", "trace") or _HAS_JIT)
     d.fix(**{"parametrized": ""} if how == "script" else {})  # documented as unsupported
     require(how != "script" or given == "(x,)")
     require(d.parametrized not in _HOOKED and d.parametrized != "spectral_norm")
@@ -206,6 +209,7 @@ def copies(d: Drawn) -> str:
     # Parametrized modules are documented as saved through state_dict alone.
     require(how == "state_dict" or d.parametrized not in _HOOKED)
     require(how not in ("save", "jit") or not d.parametrized)
+    require(how != "jit" or _HAS_JIT)
     d.fix(**{"state": "given"} if how == "jit" else {})  # a trace takes only tensors
     names = [
         name
@@ -229,7 +233,7 @@ def copies(d: Drawn) -> str:
 
 
 def declared(d: Drawn) -> str:
-    how = d.choose("how", "documented", "meta", "fake")
+    how = d.choose("how", "documented", "meta", *["fake"] * (not d.on_gpu))
     d.fix(parametrized="")
     kinds = "kinds = lambda result: [(t.shape, t.dtype) for t in flat(result)]"
     said = {

@@ -85,7 +85,7 @@ class Cudnn:
             *call.read_states(hx, cx),
             call.lengths,
             dropout_mask=lambda shape: (
-                keep == 1 or (self._random.random_sample(shape) < keep) / keep
+                keep == 1 or (self._random.random_sample(shape) < keep) / (keep or 1)
             ),
             rounded=operands(call),
             noisy=noisy,

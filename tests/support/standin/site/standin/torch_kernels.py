@@ -151,6 +151,8 @@ _OWN = {
     "_softmax_backward_data": _softmax_backward,
 }
 
+# The stand-in has only cuDNN's RNNs, so convolutions must not reach the library.
+_COMPOSITE = ("aten::copy_", "aten::convolution", "aten::convolution_backward")
 _library = torch.library.Library("aten", "IMPL")
 # A card's kernels still work in an atexit function, but torch would have removed these by then.
 for _finalizer in list(weakref.finalize._registry):
@@ -164,7 +166,7 @@ with warnings.catch_warnings():
     for full_name in torch._C._dispatch_get_all_op_names():
         has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key(full_name, "CUDA")
         replaced = full_name.startswith("aten::") and has_kernel and not _KEPT.match(full_name)
-        if replaced or full_name == "aten::copy_":
+        if replaced or full_name in _COMPOSITE:
             name = full_name.removeprefix("aten::")
             base, _, overload = name.partition(".")
             operation = getattr(getattr(torch.ops.aten, base), overload or "default")

@@ -1,0 +1,55 @@
+"""A model under mixed precision cannot be loaded from an .h5 file."""
+
+import os
+
+os.environ["KERAS_BACKEND"] = "torch"
+os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+import random
+
+import keras
+import numpy as np
+
+L, ops = keras.layers, keras.ops
+random.seed(0)
+keras.mixed_precision.set_global_policy("mixed_bfloat16")
+leaves = lambda v: sum(map(leaves, v), []) if isinstance(v, (list, tuple)) else [v]
+flat = lambda v: [ops.convert_to_numpy(ops.cast(each, "float32")).copy() for each in leaves(v)]
+
+
+def same(got, wanted):
+    assert [a.shape for a in flat(got)] == [b.shape for b in flat(wanted)], "the shapes differ"
+    off = np.max([abs(a - b).max() / max(1, abs(b).max()) for a, b in zip(flat(got), flat(wanted))])
+    assert off < 0.05, f"off by {off:.2g}"
+
+
+def seeded(model):
+    for n, w in enumerate(model.weights):
+        w.assign(np.random.RandomState(n).normal(0, 0.8 / np.prod(w.shape[:-1]) ** 0.5, w.shape))
+    return model
+
+
+x = np.random.RandomState(0).randn(3, 5, 4).astype("float32")
+
+
+def options(layer):
+    own = [keras.saving.serialize_keras_object(getattr(layer, n, None)) for n in ["compute_dtype"]]
+    inner = [
+        getattr(layer, n) for n in ("forward_layer", "backward_layer", "cell") if hasattr(layer, n)
+    ]
+    return own + [options(each) for each in [*inner, *getattr(layer, "cells", [])]]
+
+
+def model_of(layer, length=5):
+    h = first = keras.Input((None, 4))
+    h = layer(h)
+    return seeded(keras.Model(first, h))
+
+
+model = model_of(L.LSTM(3))
+other = model.save("model.h5") or keras.saving.load_model("model.h5")
+for a, b in zip(map(options, other.layers), map(options, model.layers)):
+    assert a == b, f"{a} is not {b}"
+same(other(x), model(x))
+before = flat(model.get_weights())
+other.set_weights([w + 1 for w in other.get_weights()])
+same(model.get_weights(), before)
