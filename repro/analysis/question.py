@@ -114,7 +114,7 @@ def _machines(evidence: Evidence) -> Iterator[tuple[str, Path, list[Digest]]]:
 def earlier_on(machines: set[str], runs: Sequence[Digest], last: Digest) -> list[Digest]:
     """A container gets a new name every night, and then all the earlier runs are its own."""
     earlier = [run for run in runs if run.started < last.started]
-    own = [run for run in earlier if (run.machines or {run.header.machine}) & machines]
+    own = [run for run in earlier if (run.machines or {run.header.machine or ""}) & machines]
     return own or earlier
 
 
