@@ -56,6 +56,20 @@ class Check:
         with (self._folder / "summary.txt").open("a", encoding="utf-8") as kept:
             print(*words, file=kept)
 
+    def first(self) -> None:
+        """What matters most, in case the card is taken away after one part."""
+        self.matrix("reported", "--budget=150s")
+        precisions = ["float32", "tf32", "float16", "bfloat16"]
+        small = {"model": "stacked", "steps": 100, "cell": ["lstm", "gru"], "precision": precisions}
+        ran = _ran(self._run("laps", {"cases": [small]}, "--budget=90s"))
+        laps = [
+            max((v for k, v in a.errors.items() if k.startswith("lap")), default=0) for a in ran
+        ]
+        self.say(f"     {laps.count(0)} of {len(laps)} cases repeated their laps bit for bit")
+        law = {"law": "devices", "framework": ["tensorflow", "torch"], "steps": 12}
+        budget = [] if self._small else ["--budget=90s"]
+        self._run("laws-devices", {"cases": [law]}, *budget, shrinkable=False)
+
     def basics(self) -> None:
         doctor = self._repro("doctor", "--json", *self._pythons)
         findings = json.loads(doctor.stdout)["findings"]
@@ -104,7 +118,7 @@ class Check:
 
     def matrix(self, name: str, *options: str) -> None:
         table = tomllib.loads((MATRICES / f"{name}.toml").read_text(encoding="utf-8"))
-        self._run(name, table, *options, shrinkable=name != "features")
+        self._run(name, table, *options, shrinkable=name not in ("features", "laws"))
 
     def memory(self) -> None:
         """The estimate is within 15% if a case fits a cap 15% above it, and not one 15% below."""
@@ -205,12 +219,14 @@ class Check:
         self.say("ok  " if holds else "FAIL", claim, "" if holds else f"\n{otherwise}")
 
 
-# The most telling first. The first three give the tolerances and the memory figures.
+# The most telling first.
 PARTS: dict[str, Callable[[Check], None]] = {
+    "first": Check.first,
     "basics": Check.basics,
     "features": lambda check: check.matrix("features"),
     "memory": Check.memory,
     "faults": Check.faults,
+    "laws": lambda check: check.matrix("laws", "--budget=6m"),
     "reported": lambda check: check.matrix("reported", "--budget=6m"),
     "field": lambda check: check.matrix("field", "--budget=6m"),
     "smoke": lambda check: check.matrix("smoke", "--isolation=spawn"),

@@ -5,6 +5,7 @@ name: nightly
 #   REPRO_TORCH, REPRO_TENSORFLOW
 #                   your own interpreters. With neither, `repro setup` installs both, once.
 #   REPRO_BOUND     for go, fewer than one failure in so many steps. Empty demands only a pass.
+#   REPRO_VERSIONS  what the machines must have, as a TOML table such as {driver = "580.65"}
 #
 # Never add pull_request here: it would run a fork's code on the GPU machines.
 on:
@@ -65,8 +66,8 @@ jobs:
             touch "$keep/set-up"
           fi
 
-      # exec, so that the signal of a cancellation reaches the suite. The first matrix is too wide
-      # for a bound, and its failures must not keep the second from running.
+      # exec, so that the signal of a cancellation reaches the suite. The first two matrices are
+      # too wide for a bound, and their failures must not keep the third from running.
       - name: Features
         id: features
         run: |
@@ -74,18 +75,42 @@ jobs:
           [ -z "$TORCH" ] || options+=(--framework=torch --python="torch=$TORCH")
           [ -z "$TENSORFLOW" ] || options+=(--framework=tensorflow --python="tensorflow=$TENSORFLOW")
           [ -n "$TORCH$TENSORFLOW" ] || options+=(--framework=torch --framework=tensorflow)
-          printf '%s\n' "${options[@]}" > "$RUNNER_TEMP/frameworks"
+          [ ! -e "$HISTORY/../accepted" ] || options+=($(sed 's/^/--accept=/' "$HISTORY/../accepted"))
+          printf '%s\n' "${options[@]}" > "$RUNNER_TEMP/options"
           [ ! -e "$HISTORY/../baseline" ] || options+=(--baseline="$HISTORY/../baseline")
           exec repro run -m gpu --matrix=features -n auto "${options[@]}" \
             --results="$TONIGHT" --junitxml=pages/features.xml
 
+      - name: Laws
+        if: ${{ !cancelled() && steps.features.outcome != 'skipped' }}
+        run: |
+          mapfile -t options < "$RUNNER_TEMP/options"
+          exec repro run -m gpu --matrix=laws -n auto "${options[@]}" \
+            --results="$TONIGHT" --junitxml=pages/laws.xml
+
       - name: Suite
         if: ${{ !cancelled() && steps.features.outcome != 'skipped' }}
         run: |
-          mapfile -t options < "$RUNNER_TEMP/frameworks"
+          mapfile -t options < "$RUNNER_TEMP/options"
           [ -z "$BOUND" ] || options+=(--bound="$BOUND" --history="$HISTORY" --repeat=1 --budget=7h)
           exec repro run -m gpu --matrix="$MATRIX" -n auto "${options[@]}" \
             --results="$TONIGHT" --junitxml=pages/junit.xml
+
+      # Later nights are then red only for news. Delete the file to start again.
+      - name: Accept the known faults of the first night
+        if: ${{ !cancelled() && env.TONIGHT }}
+        run: |
+          [ -e "$HISTORY/../accepted" ] || python - "$TONIGHT" "$HISTORY/../accepted" <<'END'
+          import json, pathlib, subprocess, sys
+          report = lambda run: json.loads(subprocess.check_output(["repro", "report", run, "--json"]))
+          journals = pathlib.Path(sys.argv[1]).glob("*/journal.jsonl")
+          made = [each for journal in journals for each in report(journal.parent)["attempts"]]
+          faults = {name for each in made for name in each["explained_by"]}
+          faults |= {broken["known_fault"] for each in made for broken in each["broken"]} - {None}
+          if made and all(each["outcome"] != "not-run" or each["excuse"] for each in made):
+              pathlib.Path(sys.argv[2]).write_text("".join(f"{name}\n" for name in sorted(faults)))
+          END
+          [ ! -e "$HISTORY/../accepted" ] || cp "$HISTORY/../accepted" "$TONIGHT"
 
       - name: Report
         id: report
@@ -121,6 +146,7 @@ jobs:
           name: box-${{ matrix.box }}
           path: |
             ${{ env.HISTORY }}/**/journal.jsonl
+            ${{ env.HISTORY }}/**/disk-full
             ${{ env.TONIGHT }}
           overwrite: true
 
@@ -144,16 +170,26 @@ jobs:
       - name: Merge and gate
         env:
           GH_TOKEN: ${{ github.token }}
+          VERSIONS: ${{ vars.REPRO_VERSIONS || '{}' }}
         run: |
           mapfile -t boxes < <(jq -r '.[]' <<< "$BOXES")
           for box in "${boxes[@]}"; do
             mkdir -p "fleet/$box"
             gh run download "$GITHUB_RUN_ID" --name "box-$box" --dir "fleet/$box" || echo "$box is silent"
           done
+          # The question is stated, so that a machine or a matrix cannot drop out of it.
+          accepted=$(find fleet -name accepted -exec cat {} + | jq -Rsc 'split("\n") - [""]')
+          target() {
+            printf 'tier = "gpu"\nmachines = %s\naccept = %s\nversions = %s\nmatrices = %s\n' \
+              "$BOXES" "$accepted" "$VERSIONS" "$(jq -nc '$ARGS.positional' --args "$@")"
+          }
+          target "$MATRIX" > suite.toml
+          target features laws > features.toml
           code=0
-          repro report fleet/* --gate --matrix="$MATRIX" ${BOUND:+--bound="$BOUND"} \
+          repro report fleet/* --gate --target=suite.toml ${BOUND:+--bound="$BOUND"} \
             --html=fleet.html --markdown=fleet.md || code=$?
-          repro report fleet/* --gate --matrix=features --markdown=features.md || code=$((code == 1 ? 1 : $?))
+          repro report fleet/* --gate --target=features.toml --markdown=features.md ||
+            code=$((code == 1 ? 1 : $?))
           cat fleet.md features.md >> "$GITHUB_STEP_SUMMARY" || true
           exit "$code"
       - name: Upload the page

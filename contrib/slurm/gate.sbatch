@@ -3,5 +3,5 @@
 #SBATCH --requeue
 #SBATCH --mem=2G
 # Merge the shards, and gate. A missing shard is no go.
-exec repro report "$TONIGHT" --history="$HISTORY" --gate ${BOUND:+--bound="$BOUND"} \
-  --html="$TONIGHT/report.html"
+exec repro report "$TONIGHT" --history="$HISTORY" --gate --target="$TARGET" \
+  ${BOUND:+--bound="$BOUND"} --html="$TONIGHT/report.html"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from repro.analysis import headlines
 from repro.analysis.evidence import Digest, Evidence, Fault, Shown, total
-from repro.analysis.question import Asked, Part, pose
+from repro.analysis.question import NO_END, Asked, Part, pose
 from repro.analysis.rates import shown_bound, steps_needed
 from repro.analysis.target import Target
 from repro.analysis.worth import NO_STEPS, OLDER, has_versions, is_like, stack_differences, versions
@@ -198,8 +198,8 @@ def _of_machine(
 
 def _of_runs(part: Part, target: Target, now: float, rerun: str) -> Iterator[Objection]:
     for doubt, run in part.doubts:
-        is_misdated = run and run.machines
-        command = _moving(run.folders[0]) if run and is_misdated else _again(run, part) or rerun
+        is_unsound = run and (run.machines or doubt == NO_END.format(run.name))
+        command = _moving(run.folders[0]) if run and is_unsound else _again(run, part) or rerun
         yield _objection(
             "incomplete" if part.runs or run else "silent", doubt, part.machine, command
         )
@@ -215,10 +215,9 @@ def _of_runs(part: Part, target: Target, now: float, rerun: str) -> Iterator[Obj
         yield _objection("stale", reason, part.machine, rerun)
     drivers = {stack.driver for asked in part.asked for stack in asked.stacks} - {None}
     for run in (run for run in part.runs[:-1] if run.is_cut_off):
-        if not drivers or drivers & (
-            {run.header.driver, *(i.stack.driver for i in run.items)} - {None} or drivers
-        ):
-            reason = f"the journal of {run.name} has no end, so it may have held a failure"
+        own = {run.header.driver, *(item.stack.driver for item in run.items)} - {None}
+        if not (drivers and own and drivers.isdisjoint(own)):
+            reason = NO_END.format(run.name)
             yield _objection("incomplete", reason, part.machine, _moving(run.folders[0]))
 
 
@@ -271,7 +270,8 @@ def _of_case(
     excuses = {item.excuse for item in asked.latest}
     if not tried and "unsupported" in excuses:  # by the release that is installed
         return None
-    for why in (why for excuse, why in _CANNOT_RUN.items() if excuse in excuses and not tried):
+    excuses -= {"too-big"} if tried else set()  # another process may have held the memory
+    for why in (why for excuse, why in _CANNOT_RUN.items() if excuse in excuses):
         return objection(
             "incomplete", why, _command("report", str(part.place), "--write-target=target.toml")
         )

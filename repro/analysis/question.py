@@ -21,6 +21,7 @@ from repro.outcomes.vocabulary import Tier
 from repro.records.journal import Stack
 
 _CLOCKS_DIFFER = 600.0  # seconds by which sound ones may
+NO_END = "the journal of {} has no end, so it may have held a failure"
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,9 @@ def _refusals(runs: Sequence[Digest], target: Target) -> Iterator[tuple[str, Dig
         if is_other_tier or (own and not _is_named(own[-1], target.matrices)):
             continue
         later = [each for each in own or made if each.started > run.started]
-        if not later or set(header.tiers) - {plan.tier for each in later for plan in each.plans}:
+        if later and run.is_cut_off and header.driver == runs[-1].header.driver:
+            yield NO_END.format(run.name), run
+        elif not later or set(header.tiers) - {plan.tier for each in later for plan in each.plans}:
             yield f"run {run.name} did not start: {run.problems[0]}", run
 
 

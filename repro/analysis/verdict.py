@@ -109,6 +109,9 @@ def _caveats(run: Run) -> list[str]:
             caveats.insert(0, f"SKIPPED {counted(len(keys), 'case')}: {reason}{among}")
         else:
             caveats.append(f"left out ({reason}): {listed(keys, 3)}")
+    jobs = {id: case.training for id, case in run.cases.items() if not case.expect}
+    if long := [id for id, j in jobs.items() if j and j.cudnn and j.model.seq_length > 65_535]:
+        caveats.append(f"cuDNN takes at most 65,535 time steps in a call: {listed(long, 3)}")
     if run.unselected:
         caveats.append(f"not selected, as by -k or --lf: {counted(run.unselected, 'case')}")
     cut = [a.key for a in run.attempts if a.cut_short]

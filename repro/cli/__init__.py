@@ -109,8 +109,8 @@ def _call(arguments: list[str]) -> int | str | None:
     try:
         if arguments == ["run", "--version"]:
             arguments = ["--version"]
-        if arguments[:1] == ["watch"] and arguments[1:2] and arguments[1].endswith(".ipynb"):
-            arguments = ["watch", *arguments[2:], arguments[1]]  # a notebook takes no arguments
+        if arguments[:1] == ["watch"]:
+            arguments = _notebook_last(arguments)
         if arguments in ([], ["bisect"]):
             arguments = [*arguments, "--help"]
         if arguments[:1] == ["run"]:
@@ -129,6 +129,20 @@ def _call(arguments: list[str]) -> int | str | None:
         report.after_failure(arguments)
         raise
     return 0
+
+
+def _notebook_last(arguments: list[str]) -> list[str]:
+    """A notebook takes no arguments, so the options after its name are ours."""
+    group: Any = typer.main.get_command(app)
+    parsed = group.commands["watch"].make_context("watch", arguments[1:], resilient_parsing=True)
+    command = list(parsed.params.get("command") or [])
+    if not (command and command[0].lower().endswith(".ipynb")):
+        return arguments
+    return [
+        *(word for word in arguments[: -len(command)] if word != "--"),
+        *command[1:],
+        command[0],
+    ]
 
 
 def _refuse(message: str, code: int) -> int:

@@ -47,6 +47,7 @@ def export(
         triage=selected.triage(),
         bisect=found,
         differences=differences,
+        edges=selected.edges(),
     )
     made = Export(
         known, Search(out, selected.settings(python or []), time.monotonic() + seconds, say)
@@ -64,6 +65,12 @@ def export(
             (out / REPORT).write_text(bug_report(made.known), encoding="utf-8")
             written = [out / name for name in FILES if (out / name).exists()]
             print(*(f"wrote {path}" for path in written), inert(tried(made.known)), sep="\n")
+    if with_data and not made.known.has_data:
+        why = "does not fail either, so its data would show nothing"
+        print(
+            "No data was written:",
+            "the script fails without it." if made.known.is_alike else f"the captured call {why}.",
+        )
     if made.known.is_alike or not (run and failure and made.known.trial):
         return
     if made.known.needs_data:

@@ -48,7 +48,7 @@ def setup(
 
 def doctor(framework: Frameworks = None, python: Pythons = None, as_json: Json = False) -> None:
     """Check the driver and each framework's install. Exits 1 on a fault."""
-    from repro.common.wording import labelled
+    from repro.common.wording import counted, labelled
     from repro.gpu.devices import machine
     from repro.stacks.doctor import describe, examine, examine_machine
     from repro.stacks.environment import Environments, parse_frameworks, parse_pythons
@@ -74,7 +74,8 @@ def doctor(framework: Frameworks = None, python: Pythons = None, as_json: Json =
         if not any(each.facts.installed for each in installs.values()):
             print("No framework is installed, so none was checked. Next: repro setup")
         elif not faults:
-            print("No fault found. Next: repro run")
+            warned = f"{counted(len(findings), 'warning')} above; nothing keeps it from running."
+            print(warned if findings else "No fault found.", "Next: repro run")
         else:
             print("Next: make the fixes above, or run `repro setup` for a clean install")
     raise typer.Exit(int(faults))

@@ -11,7 +11,7 @@ import typer
 
 from repro.cli.common import value_of
 from repro.common.errors import InputError, with_next
-from repro.common.paths import PACKAGE
+from repro.common.paths import PACKAGE, cache_folder
 
 _PYTESTS_OWN = {
     "-m": ("gpu|cpu", "default: the GPU, if there is a driver"),
@@ -25,6 +25,8 @@ def run(options: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     """Run the suite: on the GPU if there is a driver, else on the CPU."""
     import pytest
 
+    from repro.cases.case import digest
+
     options = options or []
     if {"-h", "--help"} & set(options):
         print(_help())
@@ -33,6 +35,7 @@ def run(options: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     apart = [
         f"--config-file={PACKAGE / 'plugin' / 'pytest.ini'}",
         "--rootdir=.",
+        f"--override-ini=cache_dir={cache_folder() / 'pytest' / digest(str(Path.cwd()))}",
         "--noconftest",
         "--import-mode=importlib",
     ]

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import sys
 from itertools import pairwise
 from pathlib import Path
@@ -151,10 +152,15 @@ def _for_notebook(command: list[str], python: str | None) -> tuple[list[str], di
     from repro.watch.kernels import kernel_of
 
     if command[1:]:
-        raise InputError(f"put the options before the notebook: repro watch ... {command[0]}")
+        raise InputError(f"{command[0]}: give one notebook, and no arguments for it")
     kernel = kernel_of(Path(command[0]), python and python.rpartition("=")[2])
     if not (found := shutil.which(os.path.expanduser(kernel.argv[0]))):
         raise InputError(f"{kernel.argv[0]}: there is no such program; give --python PATH")
+    asks = [found, "-c", "import IPython"]
+    if subprocess.run(asks, env=os.environ | kernel.env, capture_output=True).returncode:
+        raise InputError(
+            f"{found} has no IPython, which a notebook needs; install it, or give --python"
+        )
     runs = "import sys, repro_worker.watch.notebook as it; it.main(sys.argv[1])"
     return [os.path.abspath(found), "-c", runs, Path(command[0]).name], kernel.env
 

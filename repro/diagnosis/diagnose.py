@@ -14,6 +14,7 @@ from repro.diagnosis.known_faults import Facts, messages
 from repro.diagnosis.logtext import plain, printable
 from repro.diagnosis.shapes import SHAPE_SIGN, Found, find_shape, last_logged_shape
 from repro.diagnosis.signatures import (
+    BEFORE_STATUS,
     Confidence,
     LogSignature,
     all_at_once,
@@ -22,6 +23,7 @@ from repro.diagnosis.signatures import (
     named,
     signatures,
     signs,
+    table,
 )
 from repro.diagnosis.traces import TRACE_SIGN, Trace, telling, traces_in
 from repro.outcomes.vocabulary import Cause, causes
@@ -38,6 +40,15 @@ _DEATH = compiled(
     rb"|^(?:Segmentation fault|Bus error|Illegal instruction|Aborted \(core dumped\))"
     rb"(?: \(core dumped\))?$"
 )
+
+
+# A native library's last words, which no traceback repeats.
+_FATAL = (
+    rb"check failed:|\bwhat\(\): |llvm error|assertion[^\n]{1,200}failed\.?\n|panicked at"
+    rb"|(?:^|\n|: )f(?:\d{4} [^\n]{1,40})? \S+\.\w+:\d+\] |op_requires failed at \S+ : [^co]"
+    rb"|(?:symbol lookup|bus) error: |\w\(\): (?:invalid|corrupted|double free)"
+)
+_STATUS = re.compile(rf"(?i){BEFORE_STATUS}(\d+)\b")
 
 
 @dataclass(frozen=True)
@@ -97,10 +108,14 @@ def diagnose(
         implied = named("mistake")
     if implied and cause in implied.explains:
         cause, chosen, was_unknown = implied.cause, [implied], cause == "unknown"
+    evidence = _evidence(lines, trace if cause != "none" else None)
+    fatal = scanner.fatal if cause != "none" and not among else None
+    if fatal and not any(fatal[-60:] in line or line[-60:] in fatal for line in evidence):
+        evidence.insert(0, fatal)
     return Diagnosis(
         cause=cause,
         confidence=chosen[0].confidence if chosen else "low" if cause == "unknown" else "medium",
-        evidence=list(map(starred, _evidence(lines, trace if cause != "none" else None))),
+        evidence=[starred(_decoded(line)) for line in evidence],
         shape=scanner.shape,
         signature=chosen[0] if chosen else usual_signature(cause),
         was_unknown=was_unknown,
@@ -117,6 +132,12 @@ def _evidence(lines: list[str], trace: Trace | None) -> list[str]:
     others = [each for each in dict.fromkeys(lines) if not trace.repeats(each)]
     shown = [*others[: _EVIDENCE_LINES - 1], trace.error]
     return [*shown, f"at {trace.frame}"] if trace.frame else shown
+
+
+def _decoded(line: str) -> str:
+    name = table().statuses.get(int(found[1][:9])) if (found := _STATUS.search(line)) else None
+    is_news = found and name and name not in line.upper()
+    return f"{line} [{found[1]} is CUDNN_STATUS_{name}]" if found and is_news else line
 
 
 def _weigh(found: list[LogSignature], at_least: Cause) -> tuple[Cause, list[LogSignature]]:
@@ -152,7 +173,9 @@ class _Scanner:
             *self._others,
             SHAPE_SIGN,
             TRACE_SIGN,
+            _FATAL,
         )
+        self.fatal: str | None = None  # the first such line
         self.traces: dict[str, Trace] = {}  # the last few, by their exception
         self.found: dict[LogSignature, list[str]] = {}
         self.groups: dict[bytes, bytes] = {}  # the first match of each of the others
@@ -174,6 +197,10 @@ class _Scanner:
         for signature in signatures():
             if signature.pattern in present:
                 lower = self._look_for(signature, text, lower, settled)
+        if _FATAL in present and not self.fatal and (match := compiled(_FATAL).search(lower)):
+            start = text.rfind(b"\n", max(0, match.start() - 400), match.start() + 1) + 1
+            line = text[max(start, match.start() - 400) : match.end() + 400].partition(b"\n")[0]
+            self.fatal = printable(b" ".join(line.split())) if match.start() < settled else None
         for pattern in present.intersection(self._others) - self.groups.keys():
             if match := compiled(pattern).search(lower):
                 self.groups[pattern] = (*match.groups(), b"")[0]

@@ -14,6 +14,8 @@ from repro.diagnosis.shapes import PRINTED_BY, Found, model_of
 from repro.outcomes.vocabulary import DEFAULT_FRAMEWORKS, causes
 from repro.worker.frameworks import TRAITS
 
+_FOR_SILENT_FAULTS = {"nan": "--capture", "differs": "--capture", "hang": "--stall-timeout 5m"}
+
 
 def as_json(diagnosis: Diagnosis) -> dict[str, object]:
     shape = diagnosis.shape
@@ -51,6 +53,10 @@ def _steps(diagnosis: Diagnosis) -> list[str]:
 
 
 def _next(diagnosis: Diagnosis) -> str:
+    silent = (option for sign, option in _FOR_SILENT_FAULTS.items() if sign in diagnosis.signs)
+    option = next(silent, "--capture" * (diagnosis.cause == "none"))
+    if option and diagnosis.cause in ("unknown", "none"):
+        return f"repro watch {option} -- python train.py"
     return advice.COMMANDS[diagnosis.signature.next]
 
 

@@ -15,6 +15,17 @@ Next = Literal["doctor", "watch", "triage", "bisect"]
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]])+\]|\(\?:|\{[\d,]+\}|.", re.S)
 
 
+# What stands before a number that is a status of cuDNN, or an error of CUDA.
+BEFORE_STATUS = (
+    r"(?:cudnn[ _]?(?:status|error|failure)(?:_t)?(?: code)?[\s:=(]+"
+    r"|== cudnn_status_success \(|cudnn_status_success == [^\n]{1,200}\(0 vs\. )"
+)
+_BEFORE_ERROR = (
+    r"(?:cuda (?:runtime |driver )?(?:error|failure)(?: code)?[\s:=(]+"
+    r"|== cuda_?success \(|cuda_?success == [^\n]{1,200}\(0 vs\. )"
+)
+
+
 class LogSignature(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     source: str
     cause: Cause = "none"
@@ -35,8 +46,8 @@ class LogSignature(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields
     def pattern(self) -> bytes:
         codes = [f"0x{code:08x}|{code}|{code - 2**32}" for code in self.ntstatus]
         numbered = {
-            r"cudnn[ _]?(?:status|error|failure)(?:_t)?(?: code)?[\s:=(]+": self.cudnn_status,
-            r"cuda (?:runtime |driver )?(?:error|failure)(?: code)?[\s:=(]+": self.cuda_error,
+            BEFORE_STATUS: self.cudnn_status,
+            _BEFORE_ERROR: self.cuda_error,
             r"xid(?:\s*\([^)]*\))?[\s:]+": self.xid,
             r"(?:^|[^\w.])": codes,
         }
@@ -67,6 +78,7 @@ def _is_literal(token: str) -> bool:
 class _File(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     phrases: dict[str, dict[str, str]]
     signs: dict[str, str]
+    statuses: dict[int, str]
     lists: dict[str, list[str]]
     signatures: list[LogSignature]
 

@@ -24,7 +24,12 @@ _LINE = re.compile(
 # After these, Keras gives the real message in the next line, and TensorFlow just before the node.
 _KERAS = re.compile(r"Exception encountered when calling.*\s+(.+)")
 _GRAPH = re.compile(r"Graph execution error:[\s\S]*?\n(.+)\s+\[\[")
-_WRAPPER = re.compile(r"[\w.]*(?:ChildFailedError|CalledProcessError|ProcessExited|DeadKernel)")
+_ROOTS = re.compile(r"\d+ root error\(s\) found\.[\s\S]*?\(\d+\) (?!(?i:cancelled))(.+)")
+# A launcher's, or one that only follows from an error elsewhere.
+_WRAPPER = re.compile(
+    r"[\w.]*(?:ChildFailedError|CalledProcessError|ProcessExited|DeadKernel|BrokenPipe)"
+    r"|.*(?:RecvAsync is cancelled|Connection (?:closed|reset) by peer|was cancelled)"
+)
 _FRAMEWORK = re.compile(r"(?:^|[/\\])(?:torch|\w*keras|tensorflow\w*|jax\w*|nvidia|worker)[/\\]")
 # An assertion may be a check of the framework's answer.
 _NOT_MISTAKES = (AssertionError, MemoryError, SystemError, FloatingPointError)
@@ -70,7 +75,7 @@ def traces_in(data: bytes) -> Iterator[Trace]:
 
 
 def telling(traces: Sequence[Trace], evidence: Sequence[str]) -> Trace | None:
-    """The one that shows the cause, or else the last that is more than a launcher's."""
+    """The one that shows the cause, or else the last that is an error of its own."""
     own = [trace for trace in traces if not _WRAPPER.match(trace.error)]
     for trace in traces:
         if any(map(trace.repeats, evidence)):
@@ -86,8 +91,8 @@ def _frame(match: re.Match[str]) -> tuple[str, str, str]:
 
 
 def _message(text: str, match: re.Match[str]) -> str:
-    for pattern in (_KERAS, _GRAPH):
-        opening = match.start() + match["error"].find(": ") + 2
+    for pattern in (_KERAS, _ROOTS, _GRAPH):
+        opening = match.start() + len(re.match(r"[^:]*:? *", match["error"])[0])  # type: ignore[index]
         if inner := pattern.match(text, opening, opening + 2**15):
             return f"{match['error'].strip()} {inner[1].strip()}"
     return " ".join(match["error"].split())

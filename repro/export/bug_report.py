@@ -57,7 +57,9 @@ class Material:
     triage: Triage | None = None
     bisect: str | None = None
     differences: Sequence[str] = ()  # between a rebuilt call and the program's
-    needs_data: bool = False  # only the captured call fails alike
+    edges: Sequence[str] = ()  # the sizes at which it stops failing
+    tried_data: bool = False  # the captured call was replayed
+    needs_data: bool = False  # only that fails alike
     has_data: bool = False  # so the script replays that
     has_expected: bool = False  # the script reads its weights, inputs and right answers from a file
 
@@ -104,6 +106,7 @@ def bug_report(known: Material) -> str:
         failures=[clean(_observed(each, with_output=not trial.output)) for each in seen.values()],
         stacks=sorted({clean(str(attempt.stack)) for attempt in known.attempts if attempt.ran}),
         rate=has_rate and f"{known.exposure}. {ASSUMPTION}",
+        edges=known.edges,
         blocking=trial.blocking,
         output=clean(trial.output),
         logged_call=clean(trial.logged_call),
@@ -188,6 +191,8 @@ def tried(known: Material, with_counts: bool = True) -> str:
     others = sorted({str(attempt.signature) for attempt in trial.attempts if attempt.failed})
     said = f"WARNING: {subject} DOES NOT FAIL as the {original} did, in {made}."
     said += f" It failed in another way ({'; '.join(others)})." if others else ""
+    if known.tried_data:
+        return f"{said} Nor does the captured call, so the fault lies outside that one call."
     return said + (" The fault may need the program's data or its other layers." if watched else "")
 
 

@@ -17,6 +17,7 @@ from repro.records.journal import Attempt, Stack
 from repro.report.rendering import render
 from repro.stacks.builds import rules
 from repro.stacks.overlay import computing_package
+from repro.stacks.setup import TORCH_INDEX
 from repro.worker.frameworks import TRAITS, builder_of
 from repro.worker.frameworks.builder import NEWEST, Builder
 from repro.worker.job import Job, changed
@@ -66,14 +67,28 @@ def _metadata(
         name + extras.get(name, "") + (f"=={exact[name]}" if name in exact else "")
         for name in dict.fromkeys([traits.package, *traits.also_needs, *versions, "numpy"])
     ]
-    lines = [f"dependencies = {json.dumps(needed)}"]
-    if python := re.match(r"\d+\.\d+", stack.python or ""):
-        lines.insert(0, f'requires-python = "=={python[0]}.*"')
-    # Such as cuDNN, of which the framework asks for another release.
+    # A framework may ask for other releases of these.
     others = {n: v for n, v in pins.items() if n not in versions and not computing_package(n)}
-    if others:
-        lines += ["[tool.uv]", f"override-dependencies = {json.dumps(as_pins(others))}"]
-    return lines
+    overrides = as_pins(_libraries(stack) | others if case.tier == "gpu" else others)
+    settings = [f"override-dependencies = {json.dumps(overrides)}"] * bool(overrides)
+    if build := re.fullmatch(r".+\+(cu\d+)", stack.release or ""):
+        needed[0] = f"{traits.package}=={build[0]}"
+        url = f"{TORCH_INDEX}/{build[1]}"
+        settings.append(f'index = [{{ name = "builds", url = "{url}", explicit = true }}]')
+        settings.append(f'sources = {{ {traits.package} = {{ index = "builds" }} }}')
+    python = re.match(r"\d+\.\d+", stack.python or "")
+    lines = [f'requires-python = "=={python[0]}.*"'] if python else []
+    lines.append(f"dependencies = {json.dumps(needed)}")
+    return lines + ["[tool.uv]"] * bool(settings) + settings
+
+
+def _libraries(stack: Stack) -> dict[str, str]:
+    """The wheels of those that loaded. A wheel's version has one more number than its library's."""
+    cuda = (stack.cuda or "").partition(".")[0]
+    loaded = {f"nvidia-cudnn-cu{cuda}": stack.cudnn}
+    loaded["nvidia-cublas" + f"-cu{cuda}" * (cuda in ("11", "12"))] = stack.cublas
+    has_wheels = release(cuda) >= (11,) and (stack.os or "Linux").startswith("Linux")
+    return {name: f"{version}.*" for name, version in loaded.items() if version and has_wheels}
 
 
 def _variables(case: Case, clean: Callable[[str], str]) -> dict[str, str]:

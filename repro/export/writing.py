@@ -72,7 +72,7 @@ class Export:
         with tempfile.TemporaryDirectory(dir=captured.path.parent) as folder:
             captured.write(window or captured.whole(), Path(folder, DATA))
             tried = self._tried(replace(known, script=text), case, Path(folder), only_if_alike=True)
-            self.known = replace(known, needs_data=tried.is_alike)
+            self.known = replace(known, needs_data=tried.is_alike, tried_data=True)
             if tried.is_alike and with_data:
                 self._write(replace(tried, needs_data=True, has_data=True))
                 (self.out / DATA).touch(0o600)

@@ -30,7 +30,11 @@ class Machine(Listing, frozen=True):
 
     @property
     def usable(self) -> list[Gpu]:
-        return visible(self.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        """As a program numbers them. CUDA puts the fastest first, which the newest mostly is."""
+        variable, gpus = os.environ.get("CUDA_VISIBLE_DEVICES"), self.gpus
+        if variable is None and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+            gpus = sorted(gpus, key=lambda gpu: gpu.capability or (), reverse=True)
+        return visible(gpus, variable)
 
     @property
     def why_no_gpu(self) -> str:

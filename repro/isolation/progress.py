@@ -111,6 +111,9 @@ class Progress:
     def snapshot(self) -> Told:
         return copy.deepcopy(self.told)
 
+    def locate_hang(self, told: Told) -> None:
+        """Add to a snapshot where it is stuck. This may end its processes."""
+
     def look(self, last: bool) -> None:
         """Called now and then while the process runs, and once when all that it said is read."""
 

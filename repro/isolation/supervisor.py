@@ -102,6 +102,7 @@ def supervise(
                     kept = progress.output.kept()
                     timeout = Timeout(limit, progress.snapshot(), kept, time.time())
                     decided(Ending(None, timeout, process.stopped_by))
+                    progress.locate_hang(timeout.told)
                     process.ask_to_end()
                     break
         if code in (-signal.SIGTERM, -signal.SIGINT):

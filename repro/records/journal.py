@@ -135,6 +135,7 @@ class Watched(msgspec.Struct, frozen=True, kw_only=True):
     cell: str | None = None  # of a notebook
     cell_error: str | None = None  # an error of CUDA or cuDNN, even if the notebook went on
     in_loader: bool = False  # it was a worker of a DataLoader
+    waiting: tuple[str, ...] = ()  # if it hung: where the other ranks were
     # Under --capture:
     capture: str | None = None  # the file of the fatal call, in the attempt's folder of captures
     bad_value: str | None = None
@@ -312,7 +313,8 @@ class Finding(msgspec.Struct, frozen=True, tag="finding"):
         return replace(self, message=f"{subject}: {self.message}")
 
     def __str__(self) -> str:
-        return inert(f"{self.severity} ({self.cause}): {self.message}\n    fix: {self.fix}")
+        cause = "" if self.cause in ("unknown", "none") else f" ({self.cause})"
+        return inert(f"{self.severity}{cause}: {self.message}\n    fix: {self.fix}")
 
 
 class Note(msgspec.Struct, frozen=True, tag="note"):

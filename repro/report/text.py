@@ -76,7 +76,8 @@ def details(attempt: Attempt) -> list[tuple[str, str]]:
             * (known or (shows_cause and not attempt.known_faults)),
         ),
         ("evidence", "\n".join(attempt.evidence) * shows_cause),
-        ("died in", calls.place(attempt)),
+        ("hung in" if attempt.outcome == "hung" else "died in", calls.place(attempt)),
+        ("waiting", "\n".join(attempt.watched.waiting if attempt.watched else ())),
         (
             "last call",
             calls.last_call(attempt) * (attempt.ending != "exit 0" or not attempt.broken),

@@ -3,6 +3,7 @@
 import msgspec
 
 from repro.common.wording import inert, labelled
+from repro.diagnosis.known_faults import known_faults
 from repro.report.text import aligned
 from repro.store.state import Blame, Experiment, Subject, Triage
 
@@ -53,6 +54,10 @@ def findings(triage: Triage) -> list[tuple[str, str]]:
         ("not tried", "\n".join(triage.not_tried)),
         ("stopped", triage.stopped or ""),
         ("kernel", triage.kernel or ""),
+        *(
+            ("resembles", f"{fault.title}\nfix: {fault.fix}")
+            for fault in filter(None, map(known_faults().get, triage.known_faults))
+        ),
         ("fault", f"{_BLAMES[blame]}: {reason}."),
     ]
     if fix := triage.workaround:

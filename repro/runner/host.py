@@ -32,7 +32,9 @@ class BrokenInstalls:
         self._settled: dict[tuple[Environment, str | None], Finding | None] = {}
 
     def suspect(self, install: Install, findings: Sequence[Finding]) -> None:
-        if fault := next((each for each in findings if each.severity == "fault"), None):
+        """A card that it has no code for is never used, and so explains no failure on another."""
+        faults = (f for f in findings if f.severity == "fault" and "CUDA_VISIBLE" not in f.fix)
+        if fault := next(faults, None):
             self._suspected[install.environment] = fault
 
     def unusable(self, case: Case, gpu: Gpu) -> Finding | None:
@@ -40,7 +42,7 @@ class BrokenInstalls:
         if not (install := self._stacks.install(case)):
             return None
         given_up = self._settled.get((install.environment, gpu.name))
-        found = given_up or next(rules_out(install, [gpu]), None)
+        found = given_up or next(rules_out(install, [gpu], machine()), None)
         return found and found.about(install.environment.framework)
 
     def learn(self, case: Case, gpu: Gpu | None, attempt: Attempt) -> None:
@@ -208,8 +210,9 @@ class Host:
         if self._fitting(case):
             return None
         findings = [self.broken.unusable(case, gpu) for gpu in gpus]
-        if all(findings) and (first := findings[0]):
-            return Placement(refusal=first.message, cause=first.cause)
+        newest = max(gpus, key=lambda gpu: gpu.capability or ())
+        if all(findings) and (found := findings[gpus.index(newest)]):
+            return Placement(refusal=found.message, cause=found.cause)
         usable = [gpu for gpu, finding in zip(gpus, findings, strict=True) if not finding]
         largest = max(usable, key=lambda gpu: gpu.memory_bytes or 0)
         has = f"the card has {size(largest.memory_bytes or 0)}"

@@ -38,10 +38,19 @@ class Search:
 
     @contextlib.contextmanager
     def open(
-        self, name: str, case: Case, since: float = 0.0, watched: Watched | None = None
+        self,
+        name: str,
+        case: Case,
+        since: float = 0.0,
+        watched: Watched | None = None,
+        shared: Sequence[Run] = (),
     ) -> Iterator["Replay"]:
-        """Its attempts from `since` on answer first. `watched` gives a program's install."""
-        earlier = [run for run in load_runs(self.folder / "runs") if run.header.started >= since]
+        """Another search's attempts answer first, then its own from `since` on.
+
+        `watched` gives a program's install.
+        """
+        own = [run for run in load_runs(self.folder / "runs") if run.header.started >= since]
+        earlier = [*shared, *own]
         with open_run(self.folder / "runs", name, case, self.settings) as run:
             yield Replay(run, earlier, self, watched)
 

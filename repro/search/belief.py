@@ -1,7 +1,8 @@
 """Bisect's reasoning: a probability for each version, and what to try next. Pure functions.
 
 Versions before the first bad one never show the failure. Each bad one shows it with a chance
-of its own: an unknown base rate that all share, times an unknown factor. The ends are not
+of its own: an unknown base rate that all share, times an unknown factor. Or the fault is sure,
+and every bad one always shows it. The ends are not
 taken on trust: that the good one fails, or the bad one does not, starts as likely as any version.
 """
 
@@ -16,9 +17,11 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 
 # Down to 0.5%, so that the confidence still holds for a fault that shows once in 100 attempts.
-_BASES = np.geomspace(0.005, 1, 22)
+_BASES = np.append(np.geomspace(0.005, 1, 22), 1)
 _FACTORS = np.linspace(0.33, 0.97, 6)
-_RATES = _BASES[:, None] * _FACTORS
+_RATES = np.vstack([_BASES[:-1, None] * _FACTORS, np.full_like(_FACTORS, 0.9999)])
+_SURE = float(__import__("os").environ.get("SURE", 0.2))  # the share of faults that is taken to be
+_PRIOR = np.append(np.full(22, (1 - _SURE) / 22), _SURE)
 _HORIZONS = np.unique(np.geomspace(1, 1500, 24).round())
 # These only choose the next test, and were tuned in benchmarks/bisect_search.py. A prior that
 # favoured high rates would shorten searches further, but make the confidence false for rare faults.
@@ -66,6 +69,7 @@ def believe(tallies: Sequence[Tally]) -> Belief:
     log_joint = np.zeros((count + 1, len(_BASES)))
     log_joint[:count] = np.cumsum(if_bad[::-1], axis=0)[::-1]
     first_failure = next((i for i, tally in enumerate(tallies) if tally.failed), count)
+    log_joint += np.log(_PRIOR)
     log_joint[first_failure + 1 :] = -np.inf
     joint = np.exp(log_joint - log_joint.max())
     return Belief(tallies, joint / joint.sum(), factors / factors.sum(2, keepdims=True))

@@ -1,9 +1,13 @@
 """Find the case that `triage`, `shrink` or `export` is to work on, in a run or in a matrix."""
 
+import contextlib
 import math
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import ge
 from pathlib import Path
 
 import msgspec
@@ -16,10 +20,11 @@ from repro.cases.case import Case
 from repro.cases.matrix import frameworks_in, load_matrix, pick
 from repro.common.errors import InputError
 from repro.common.versions import as_pins, by_name, parse_pins
-from repro.common.wording import listed
+from repro.common.wording import counted, listed
 from repro.outcomes.vocabulary import FRAMEWORKS, TIERS, Framework, Signature
 from repro.records.journal import Attempt
 from repro.runner.settings import RunnerSettings
+from repro.search.sizes import Size, resized, size_of
 from repro.stacks.environment import parse_framework, parse_pythons
 from repro.store.finding import find_runs, load_latest, load_runs
 from repro.store.run import Run, load_run
@@ -35,6 +40,7 @@ MAKE_A_CAPTURE = (
 
 
 FIRST_ATTEMPTS = 60  # in which a case must fail, for a search to begin
+SHRUNK_IN = "shrunk-in.txt"  # beside a case's triage: the folder of its latest shrink
 
 
 class ShrinkState(msgspec.Struct, kw_only=True):
@@ -53,6 +59,8 @@ class Selected:
     run: Run | None = None
     origin: str | None = None  # the id that a shrunk case had in that run
     window: Window | None = None  # to which a shrink cut its captured call
+    shrink: Path | None = None  # the folder of the shrink that gave it
+    source: "Selected | None" = None  # the case that was shrunk
 
     @property
     def failure(self) -> Attempt | None:
@@ -147,19 +155,76 @@ class Selected:
             pythons=pythons | chosen, pins=as_pins(pins), required=list(chosen), seed=seed
         )
 
+    @property
+    def folder(self) -> Path | None:
+        """Where the run keeps what searches have found of this case."""
+        return triage_folder(self.run.folders[0], self.origin or self.case.id) if self.run else None
+
+    @cached_property
+    def searched(self) -> list[Run]:
+        """The attempts of its triage and of its shrink."""
+        folders = [self.folder, self.shrink]
+        if self.folder and not self.shrink and (self.folder / SHRUNK_IN).exists():
+            folders.append(Path((self.folder / SHRUNK_IN).read_text("utf-8")))
+        return [run for each in filter(None, folders) for run in load_runs(each / "runs")]
+
+    def _by_size(self) -> dict[Size, list[Attempt]]:
+        """The searches' attempts at which nothing but its sizes was changed."""
+        found: dict[Size, list[Attempt]] = defaultdict(list)
+        base = self.source or self
+        made = {a.id: (a, run.cases[a.case]) for run in self.searched for a in run.attempts}
+        for attempt, case in made.values() if base.case.training and base.failure else ():
+            # A lost one may have been the search's own death.
+            if case.training and case.name == base.case.name and attempt.outcome != "lost":
+                with contextlib.suppress(InputError):
+                    size = size_of(case.training)
+                    if resized(base.case, size).work == resized(case, size).work:
+                        found[size] += on_stacks([attempt], [a.stack for a in base.attempts])
+        return found
+
     def exposure(self) -> Exposure:
-        """With the earlier runs of this case on this stack, and its triage's unchanged attempts."""
-        if self.origin or not (self.run and self.failure):
+        """On this stack: in all its runs, and in its searches at its own size or a larger one."""
+        base = self.source or self
+        if not (base.run and base.failure and (self.source or not self.origin)):
             return exposure(self.attempts)
-        shown = pooled(self.run, Evidence(self.run.folders))[self.failure.key]
-        triage = self.triage()
-        if triage and (ids := [u.case for u in triage.unchanged if u.on in ("case", "program")]):
-            runs = load_runs(triage_folder(self.run.folders[0], self.case.id) / "runs")
-            made = [attempt for run in runs for attempt in run.attempts]
-            # A lost one may have been the triage's own death.
-            own = [a for a in made if a.case in ids and a.outcome != "lost"]
-            shown += exposure(on_stacks(own, [self.failure.stack]))
-        return shown
+        shown = pooled(base.run, Evidence(base.run.folders))[base.failure.key]
+        if (job := self.case.training) and base.case.training:
+            least = size_of(job)._replace(steps=0)
+            sized = self._by_size().items()
+            own = [a for size, made in sized if all(map(ge, size, least)) for a in made]
+            own = [a for a in own if a.failed or a.steps >= base.failure.steps or not self.origin]
+            return shown + exposure(own)
+        if job:  # a program's rebuilt call
+            return exposure(self.attempts)
+        made = [a for run in self.searched for a in run.attempts if a.case == self.case.id]
+        return shown + exposure(
+            on_stacks([a for a in made if a.outcome != "lost"], [base.failure.stack])
+        )
+
+    def edges(self) -> list[str]:
+        """For each size, the largest that passed beside the smallest case that failed."""
+        sized, lines = self._by_size(), []
+        if self.shrink and not (self.source and self.source.case.training):
+            sized = defaultdict(list)
+            for run in load_runs(self.shrink / "runs"):
+                for attempt in (a for a in run.attempts if a.ran):
+                    if job := run.cases[attempt.case].training:
+                        sized[size_of(job)].append(attempt)
+        failing = [size for size, made in sized.items() if any(a.failed for a in made)]
+        for axis in Size._fields[:-1] if failing else ():
+            least = min(failing)
+            fails = getattr(least, axis)
+            passing = {
+                getattr(size, axis): len(made)
+                for size, made in sized.items()
+                if size._replace(**{axis: fails}, steps=least.steps) == least
+                and size not in failing
+                if made and getattr(size, axis) < fails and size.steps >= least.steps
+            }
+            if passing:
+                times = counted(passing[max(passing)], "attempt")
+                lines.append(f"{axis} {max(passing):,} passes ({times}) and {fails:,} fails")
+        return lines
 
     def triage(self) -> Triage | None:
         """A shrunk case has that of the case that it came from."""
@@ -226,5 +291,6 @@ def _shrunk(folder: Path) -> Selected:
             source = (
                 load_latest(Path(state.run)) if state.run and Path(state.run).is_dir() else None
             )
-            return Selected(case, attempts, source, state.origin)
+            was = select(state.origin, source.folders[0], None) if source else None
+            return Selected(case, attempts, source, state.origin, shrink=folder, source=was)
     raise InputError(f"{folder}: this shrink has no failing case yet; run `repro shrink` again")

@@ -8,14 +8,15 @@ from typing import Generic, NamedTuple, TypeVar
 
 from repro.analysis.rates import upper_bound
 from repro.analysis.worth import bearing
-from repro.cases.axes import AXES
 from repro.cases.case import Case
 from repro.cases.vary import vary
 from repro.cases.writer import matrix_text
 from repro.common.errors import InputError
 from repro.outcomes.vocabulary import Signature
 from repro.runner.replay import OutOfTimeError, Search
-from repro.search.selection import FIRST_ATTEMPTS, Selected, ShrinkState
+from repro.search.selection import FIRST_ATTEMPTS, SHRUNK_IN, Selected, ShrinkState
+from repro.search.sizes import Size, resized, size_of
+from repro.store.finding import load_runs
 from repro.store.state import exclusive, load_state, save_state
 from repro.watch.captures import Window
 from repro.worker.job import Job
@@ -23,16 +24,6 @@ from repro.worker.job import Job
 # The chance, at each size, of taking a failing case for a passing one.
 _MISS = 0.005
 _MAX_REPEATS = 200
-
-
-class Size(NamedTuple):
-    """In the order of shrinking. Steps come last: a fault that strikes at random needs them."""
-
-    depth: int
-    seq_length: int
-    batch_size: int
-    units: int
-    steps: int
 
 
 Sizes = TypeVar("Sizes", Size, Window)
@@ -111,24 +102,9 @@ class Shrunk(NamedTuple):
     window: Window | None = None
 
 
-def size_of(job: Job) -> Size:
-    return Size(*(AXES[key].read(job) for key in Size._fields))
-
-
 def _size_in(job: Job, window: Window) -> Size:
     rows, times = len(window.row_range), len(window.time_range)
     return size_of(job)._replace(batch_size=rows, seq_length=times, steps=1)
-
-
-def resized(case: Case, size: Size) -> Case:
-    """`size.units` is a cap: a layer that has fewer keeps them."""
-    assert case.training
-    if size.depth != case.training.model.depth:
-        case = vary(case, depth=size.depth)
-    assert case.training
-    units = [min(layer.units, size.units) for layer in case.training.model.recurrent]
-    sizes = {"seq_length": size.seq_length, "batch_size": size.batch_size, "steps": size.steps}
-    return vary(case, units=units, **sizes)
 
 
 def shrink_case(selected: Selected, search: Search) -> Shrunk:
@@ -164,9 +140,17 @@ def shrink_case(selected: Selected, search: Search) -> Shrunk:
         if selected.run:
             state.run, state.origin = str(selected.run.folders[0]), selected.case.id
         save_state(path, state)
+        with contextlib.suppress(OSError):  # the run may be someone else's
+            if selected.folder:
+                selected.folder.mkdir(parents=True, exist_ok=True)
+                (selected.folder / SHRUNK_IN).write_text(str(search.folder.resolve()), "utf-8")
+        triaged = load_runs(selected.folder / "runs") if selected.folder else []
         shrinker = Shrinker(size_of(job), lambda size: failing_step(resized(case, size)))
         finished, cutter = False, None
-        with search.open("shrink", case) as replay, contextlib.suppress(OutOfTimeError):
+        with (
+            search.open("shrink", case, shared=triaged) as replay,
+            contextlib.suppress(OutOfTimeError),
+        ):
             shrinker.shrink(first)
             if captured and not shrinker.reproduced:
                 search.say("the rebuilt call does not fail, so the captured one is tried")

@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from repro.common.versions import release
+from repro.common.wording import listed
 from repro.gpu.devices import Machine
 from repro.gpu.messages import Gpu
 from repro.outcomes.vocabulary import Framework
@@ -105,6 +106,13 @@ def has_code_for(architectures: Sequence[str], capability: tuple[int, int]) -> b
 def dropped_by_cudnn(gpu: Gpu) -> bool:
     """Whether it needs a cuDNN from before `rules().cudnn.release`."""
     return bool(gpu.capability and gpu.capability < rules().cudnn.capability)
+
+
+def without(old: Gpu, machine: Machine) -> str | None:
+    """How to leave out a card that is older than the others, such as one for the display."""
+    newer = [gpu for gpu in machine.usable if (gpu.capability or ()) > (old.capability or ())]
+    uuids, names = ",".join(gpu.uuid for gpu in newer), listed(str(gpu.name) for gpu in newer)
+    return f"set CUDA_VISIBLE_DEVICES={uuids} to use only {names}" if newer else None
 
 
 def card(gpu: Gpu) -> str:

@@ -14,7 +14,7 @@ from repro.gpu.devices import DRIVER_MISMATCH, Machine, ask_cuda
 from repro.gpu.messages import Gpu
 from repro.outcomes.vocabulary import causes
 from repro.records.journal import Finding
-from repro.stacks.builds import card, driver_too_old, dropped_by_cudnn, lacks_code, rules
+from repro.stacks.builds import card, driver_too_old, dropped_by_cudnn, lacks_code, rules, without
 from repro.stacks.install import Install
 from repro.worker.frameworks import TRAITS
 
@@ -67,7 +67,7 @@ def examine(install: Install, machine: Machine) -> list[Finding]:
         *_loading(install, machine),
         *_files(install),
         *_fit(install, machine),
-        *rules_out(install, machine.usable),
+        *rules_out(install, machine.usable, machine),
         *_warnings(
             Clues(
                 framework=install.environment.framework,
@@ -81,13 +81,15 @@ def examine(install: Install, machine: Machine) -> list[Finding]:
     return [finding.about(install.environment.framework) for finding in dict.fromkeys(findings)]
 
 
-def rules_out(install: Install, gpus: Sequence[Gpu]) -> Iterator[Finding]:
+def rules_out(install: Install, gpus: Sequence[Gpu], machine: Machine) -> Iterator[Finding]:
     """The faults that are so sure that no case is tried."""
     package, facts = TRAITS[install.environment.framework].package, install.facts
     for gpu in gpus:
         if lacking := lacks_code(package, facts.architectures, gpu):
             message = f"{lacking}; the build has {', '.join(facts.architectures)}"
-            yield Finding("unsupported-gpu", message, f"{_SET_UP}, if there is one")
+            yield Finding(
+                "unsupported-gpu", message, without(gpu, machine) or f"{_SET_UP}, if there is one"
+            )
     if () < release(install.cudnn_version)[:2] < release(facts.oldest_cudnn):
         yield Finding(
             "library-mismatch",
@@ -100,12 +102,14 @@ def describe(install: Install) -> dict[str, str]:
     where = {"python": f"{install.facts.python} at {install.environment.interpreter}"}
     if not install.facts.installed:
         return where | {"version": "not installed"}
-    build = {True: install.cuda_version or "yes", False: "a CPU-only build", None: "unknown"}
+    cuda = install.cuda_version or "a CUDA build, which does not say for which release"
+    build = {True: cuda, False: "a CPU-only build", None: "unknown"}
+    no_cudnn = "not needed" if install.facts.cuda_build is False else "not found"
     return where | {
         "version": install.framework_version or "unknown",
         **({"keras": install.keras_version} if install.keras_version else {}),
         "cuda": build[install.facts.cuda_build],
-        "cudnn": install.cudnn_version or "none loads",
+        "cudnn": install.cudnn_version or no_cudnn,
         "files": "\n".join(install.facts.cudnn_files),
     }
 
@@ -201,7 +205,8 @@ def _fit(install: Install, machine: Machine) -> Iterator[Finding]:
                 "unsupported-gpu",
                 f"cuDNN {install.cudnn_version} cannot run on {card(gpu)}: "
                 f"{dropped.release} dropped such cards (source: {dropped.source})",
-                f"install a cuDNN older than {dropped.release}, or {_SET_UP}",
+                without(gpu, machine)
+                or f"install a cuDNN older than {dropped.release}, or {_SET_UP}",
             )
 
 

@@ -16,11 +16,11 @@ from repro.common.versions import release
 from repro.gpu.devices import Machine
 from repro.outcomes.vocabulary import Framework
 from repro.stacks import cache, uv
-from repro.stacks.builds import Build, card, dropped_by_cudnn, needs_ptx, rules
+from repro.stacks.builds import Build, card, dropped_by_cudnn, needs_ptx, rules, without
 from repro.stacks.environment import set_up_pointer
 from repro.worker.frameworks import TRAITS
 
-_TORCH_INDEX = "https://download.pytorch.org/whl"
+TORCH_INDEX = "https://download.pytorch.org/whl"
 
 
 class Choice(msgspec.Struct, kw_only=True):
@@ -45,6 +45,9 @@ def choose(framework: Framework, machine: Machine, system: str = sys.platform) -
     package = TRAITS[framework].package
     choice = _for_gpu(package, machine, system) if machine.usable else _for_cpu(package, system)
     choice.framework = framework
+    oldest = min(machine.usable, key=lambda gpu: gpu.capability or (), default=None)
+    if oldest and card(oldest) in choice.reason.partition("; ")[2]:
+        choice.reason = "; ".join(filter(None, [choice.reason, without(oldest, machine)]))
     if choice.version:
         choice.requirements += map("".join, TRAITS[framework].also_needs.items())
         where = [*_where(choice.python), *choice.options]
@@ -111,7 +114,7 @@ def _for_gpu(framework: Framework, machine: Machine, system: str) -> Choice:
 
 def _at_pytorch(build: Build, python: str) -> Iterator[tuple[Version, str]]:
     """The newest release in each of PyTorch's own indexes for this build."""
-    root = os.environ.get("REPRO_TORCH_INDEX", _TORCH_INDEX).rstrip("/")
+    root = os.environ.get("REPRO_TORCH_INDEX", TORCH_INDEX).rstrip("/")
     for tag in filter(None, build.tags):
         index = f"{root}/{tag}"
         offered = uv.releases(build.framework, build.releases, *_where(python), f"--index={index}")
@@ -120,7 +123,7 @@ def _at_pytorch(build: Build, python: str) -> Iterator[tuple[Version, str]]:
 
 
 def _use_index(tag: str) -> str:
-    return f"set PIP_EXTRA_INDEX_URL={_TORCH_INDEX}/{tag}"
+    return f"set PIP_EXTRA_INDEX_URL={TORCH_INDEX}/{tag}"
 
 
 def _requirements(build: Build, version: Version, machine: Machine) -> Iterator[str]:

@@ -104,6 +104,7 @@ class Triage(msgspec.Struct, kw_only=True):
     unchanged: list[Unchanged] = []
     experiments: list[Experiment] = []
     not_tried: list[str] = []
+    known_faults: list[str] = []  # that the failure resembles
     kernel: str | None = None  # that compute-sanitizer named
     conclusion: Conclusion = Conclusion("unknown", "it has not got far enough")
     workaround: Workaround | None = None

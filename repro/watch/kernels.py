@@ -1,7 +1,9 @@
 """The Python that a notebook's kernel runs in."""
 
+import os
 import shutil
 from pathlib import Path
+from string import Template
 
 import msgspec
 
@@ -63,7 +65,8 @@ def _from_spec(name: str) -> Kernel:
             # A bare `python` is that of the spec's own environment.
             own = file.parent.parent.parent.parent.parent / PYTHON
             is_bare = kernel.argv[0] in ("python", "python3") and own.exists()
-            return Kernel([str(own) if is_bare else kernel.argv[0]], kernel.env)
+            env = {k: Template(v).safe_substitute(os.environ) for k, v in kernel.env.items()}
+            return Kernel([str(own) if is_bare else kernel.argv[0]], env)
     if name == "python3" and on_path:
         return Kernel([on_path])
     raise InputError(f"the notebook's kernel, {name!r}, is not installed here; give --python PATH")

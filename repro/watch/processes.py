@@ -26,7 +26,7 @@ _SIGNALS = {
 }
 _FATAL = re.compile(rf"Fatal Python error: ({'|'.join(_SIGNALS)})")
 _CURRENT = re.compile(r"Current thread (0x\w+).*\n((?:  .*\n?)*)")
-_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
+FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 _LONGEST_DUMP = 2**16
 _MOST_THREADS, _LONGEST_CHAIN = 1000, 24
 # A process that vanished longer before the failure was probably ended on purpose.
@@ -68,6 +68,7 @@ class WatchedProcess:
     is_gone: bool = False
     dumped: str = ""
     steps: int = 0
+    calls: int = 0
     _exit_code: Callable[[], int] = int  # only Windows gives that of another's child
     _stepped: set[int] = field(default_factory=set)  # the optimizers of this step
     _seen: set[int] = field(default_factory=set)
@@ -167,7 +168,7 @@ def first_to_die(processes: list[WatchedProcess], survivors: set[int]) -> Watche
 def _crash(dump: str, number: int, at: float) -> Death:
     if not (current := _CURRENT.search(dump)):
         return Death(at, number)
-    return Death(at, number, int(current[1], 16), own_frame(_FRAME.findall(current[2])))
+    return Death(at, number, int(current[1], 16), own_frame(FRAME.findall(current[2])))
 
 
 def _is_alive(pid: int) -> bool:

@@ -11,7 +11,9 @@ from msgspec.structs import replace
 
 from repro.isolation.steps import CommandProgress
 from repro.records.journal import Watched
+from repro.records.observed import Told
 from repro.watch.calls import by_layer, layer_of, size_of
+from repro.watch.hangs import stuck_processes
 from repro.watch.processes import Activity, Death, WatchedProcess, first_to_die, likeliest
 from repro.worker import protocol
 from repro.worker.protocol import Call
@@ -23,6 +25,19 @@ _LOADER_DIED = re.compile(
 )
 _ENDED_BY_TORCHRUN = re.compile(rb"Sending process (\d+) closing signal")
 _OF_THE_GPU = re.compile(r"(?i)cudnn|cublas|cuda[ _](error|out of memory)|ResourceExhaustedError")
+
+
+def _with_call(watched: Watched, activity: Activity | None) -> Watched:
+    if not activity:
+        return watched
+    return replace(
+        watched,
+        in_flight=activity.calls,
+        compiled=activity.compiled,
+        capture=activity.capture,
+        returned=activity.returned,
+        backward=activity.backward and not activity.returned,
+    )
 
 
 class WatchedProgress(CommandProgress):
@@ -48,6 +63,7 @@ class WatchedProgress(CommandProgress):
                 pid, WatchedProcess(pid)
             )
             self._take(event, process, thread)
+            process.calls += isinstance(event, protocol.Calling)
         self.beats += 1
 
     def _take(self, event: object, process: WatchedProcess, thread: int) -> None:
@@ -152,6 +168,16 @@ class WatchedProgress(CommandProgress):
                 self._facts = replace(self._facts, chains=whole, differences=differences)
             self.told.watched = self._summary(processes, last)
 
+    def locate_hang(self, told: Told) -> None:
+        with self._mutex:
+            if told.watched and (stuck := stuck_processes(list(self._processes.values()))):
+                (first, frame), *others = stuck
+                waiting = tuple(
+                    f"rank {p.rank}, {at}" for p, at in others[:8] if p.rank is not None
+                )
+                watched = replace(told.watched, rank=first.rank, frame=frame, waiting=waiting)
+                told.watched = _with_call(watched, first.fatal_activity())
+
     def _summary(self, processes: list[WatchedProcess], last: bool) -> Watched:
         """The fatal call is that of the process and thread that died first."""
         ended = _ENDED_BY_TORCHRUN.findall(self.output.kept()) if last else []
@@ -168,17 +194,7 @@ class WatchedProgress(CommandProgress):
         else:
             activity = likeliest([a for each in processes for a in each.threads.values()])
         cells = (each.cell for each in [*filter(None, [first]), *processes])
-        watched = replace(watched, cell=next(filter(None, cells), None))
-        if not activity:
-            return watched
-        return replace(
-            watched,
-            in_flight=activity.calls,
-            compiled=activity.compiled,
-            capture=activity.capture,
-            returned=activity.returned,
-            backward=activity.backward and not activity.returned,
-        )
+        return _with_call(replace(watched, cell=next(filter(None, cells), None)), activity)
 
     def _keep(self, calls: list[Call]) -> bool:
         """False if one had to go: the smallest of the layer that has the most."""

@@ -11,6 +11,7 @@ from repro.analysis.compare import compare, last_good
 from repro.analysis.evidence import Evidence
 from repro.analysis.latest import latest_runs
 from repro.analysis.rates import steps_needed, upper_bound
+from repro.analysis.target import Target
 from repro.records.journal import Watched
 from repro.search.selection import select
 from repro.store.finding import load_latest
@@ -30,9 +31,9 @@ def passed(of=A, driver="550", steps=100, host="gpu-box", **fields):
     return replace(made, stack=replace(made.stack, host=host))
 
 
-def decide(*paths, bound=None, history=(), matrix=None):
-    demands = gate.Demands(time.time(), bound, matrix=matrix)
-    return gate.decide(Evidence(paths, history), demands)
+def decide(*paths, history=(), matrix=None, **stated):
+    target = Target(max_age="9999d", matrices=[matrix] if matrix else [], **stated)
+    return gate.decide(Evidence(paths, history), target, time.time())
 
 
 @pytest.mark.parametrize("bound", [1, 2, 100, 27_000, 10**8])
@@ -68,7 +69,7 @@ def test_steps_add_up_over_nights_and_boxes_of_this_very_stack(tmp_path):
         (REFUSED, {}, 0, 0),
         ({}, REFUSED | {"cause": "cudnn-execution"}, 0, 1),
         ({}, {"outcome": "not-run", "reason": "the time budget ran out"}, 5, 5),
-        ({}, {"outcome": "not-run", "excuse": "not-installed", "reason": "no torch"}, 0, 5),
+        ({}, {"outcome": "not-run", "excuse": "not-installed", "reason": "no torch"}, 5, 5),
         ({}, {"outcome": "not-run", "excuse": "unsupported"}, 0, 0),
     ],
 )
@@ -144,7 +145,7 @@ def test_a_fleet_in_every_form(project):
 
 
 def test_a_bounded_run_makes_just_the_missing_steps(project):
-    counts = python("job", "print('step 25')", progress=r"step (\d+)")
+    counts = python("job", "for i in range(25): print('step', i + 1)", progress=r"step (\d+)")
     project.matrix(TINY, counts)
     project.run()
     out = project.repro("report", "results", "--gate", "--bound=20", code=5)
@@ -152,7 +153,7 @@ def test_a_bounded_run_makes_just_the_missing_steps(project):
     project.repro(*out.splitlines()[-1].split()[2:])
     assert sorted(a["steps"] for a in project.attempts()) == [25, 25, 54]
     project.repro("report", "results", "--gate", "--bound=20")
-    assert "PASSED before" in project.run("--bound=20", "--budget=1m")
+    assert "Nothing to run" in project.run("--bound=20", "--budget=1m")
     project.repro("report", "results", "--gate", "--bound=20")
     project.repro("report", "results", "--gate", "--bound=21", code=5)
 
@@ -219,7 +220,7 @@ def test_a_change_that_lifts_a_no_go_is_named(tmp_path):
     write_run(tmp_path, [A, edited], [passed(A, "560"), passed(edited, "560")])
     decided = decide(tmp_path)
     assert re.fullmatch(r"GO: .* Latest run: run-\d+ \([\d,]+ days ago\)\.", decided.headline)
-    assert decided.question == "Asked: 2 cases of m, on 1 stack of gpu-box, with no bound."
+    assert decided.question == "Covers: m (2 cases), on gpu-box, with no bound."
     said = "\n".join(decided.caveats)
     assert "the stack has changed (driver: 550 -> 560): a-cpu" in said
     assert "the case has changed, or is no longer asked about: b-cpu" in said

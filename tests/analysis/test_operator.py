@@ -1,4 +1,4 @@
-"""The gate against an oracle, after any sequence of an operator's moves."""
+"""The gate beside a simple model of the truth, after any sequence of an operator's moves."""
 
 import dataclasses
 import itertools
@@ -20,187 +20,213 @@ from hypothesis.stateful import (
 )
 from msgspec.structs import replace
 
-from repro.analysis import evidence, gate, question
-from repro.analysis import worth as identity
+from repro.analysis import evidence, gate, question, worth
 from repro.analysis.rates import steps_needed
-from repro.analysis.worth import worth
-from repro.cases.case import Case
+from repro.analysis.target import Target
 from repro.records.journal import Stack
-from repro.store import finding
 from repro.store.prune import prune_logs
 from tests.support.jobs import case
 from tests.support.runs import CRASH, attempt, write_run
 
-NOW, BOUND, STEPS = 1.7e9, 50, 100
-MACHINES = st.sampled_from(["m1", "m2"])
-MODEL = case(model="stacked", framework="torch", tier="gpu", name="model")
-JOB, PROGRAM = (case(name=name, command=[name], tier="gpu") for name in ("job", "program"))
+BOUND, STEPS, HOUR = 50, 100, 3600
+MODEL = case(model="stacked", framework="torch", tier="gpu")
+PROGRAM = case(name="program", command=["train"], tier="gpu")
+# Two of them have one file name.
+MATRICES = {"m.toml": ["a", "b"], "team/m.toml": ["c", "d"], "watch": ["program"]}
+NAMES = [name for names in MATRICES.values() for name in names]
+MACHINES = st.sampled_from(["one", "one", "two"])
+MATRIX = st.sampled_from(["m.toml", *MATRICES])
+RARELY = st.sampled_from([False, False, False, True])
+TRIALS = [{"variables": ("CUDA_LAUNCH_BLOCKING=1",)}, {"replaced": "nvidia-cudnn-cu12==9.1"}]
 
 
 class Fact(NamedTuple):
     """What really happened in one attempt."""
 
-    run: int
-    matrix: str
-    work: tuple  # a case's name, and how often its work has been edited
-    machine: str
-    driver: int
+    work: tuple  # a case's name, how often it has been edited, and its tier
+    driver: int | None
+    trial: dict
     steps: int  # that were checked
     failed: bool
-    future: bool
-
-
-def oracle(facts, doubtful, bound):
-    codes = {5} if doubtful or not facts or any(fact.future for fact in facts) else {0}
-    for _, group in itertools.groupby(sorted(facts, key=place), place):
-        own = sorted(group)
-        latest = {fact.matrix: fact.run for fact in own}.values()
-        has_run = {fact.work[0] for fact in own}
-        for work in {f.work for f in facts if f.run in latest and f.work[0] in has_run}:
-            same = [f for f in facts if (f.work, f.driver) == (work, own[-1].driver)]
-            enough = sum(f.steps for f in same) >= steps_needed(bound) if bound else same
-            codes.add(1 if any(fact.failed for fact in same) else 0 if enough else 5)
-    return min(codes, key=[1, 5, 0].index)
-
-
-def place(fact):
-    return fact.machine, fact.future
 
 
 class Operator(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.top = Path(tempfile.mkdtemp())
-        self.numbers = itertools.count(1)
-        self.drivers, self.edits = {"m1": 1, "m2": 1}, {"model": 0, "job": 0, "program": 0}
-        self.progress, self.python, self.clock = None, "python", NOW - 10**6
-        self.facts, self.folders, self.damaged, self.sharded = [], {}, set(), set()
+        self.top, self.numbers, self.now = Path(tempfile.mkdtemp()), itertools.count(1), 1.7e9
+        self.drivers, self.edits = {"one": 1, "two": 1}, dict.fromkeys(NAMES, 0)
+        self.facts, self.folders = [], []
+        self.seen = {}  # each machine's driver, when it last tried to run
+        self.asked = {}  # by machine, matrix and tier: its works, and when it last ran
+        self.owed = set()  # those of them whose last run was refused
+        self.cut = set()  # the drivers, by machine, under which a journal lost its end
+        self.empty = set()
 
     def teardown(self):
         shutil.rmtree(self.top)
 
-    def case(self, name, checked=True):
-        if name == "model":
-            job = dataclasses.replace(MODEL.job, seed=self.edits[name], check=checked)
-            return replace(MODEL, job=job)
-        base = JOB if name == "job" else PROGRAM
-        arguments = name, str(self.edits[name])
-        return replace(base, job=replace(base.job, arguments=arguments, progress=self.progress))
+    def has_earned_a_go(self, bound):
+        if self.owed or self.empty or self.cut & set(self.seen.items()):
+            return False
+        for (machine, _, tier), (works, when) in self.asked.items():
+            for work in works:
+                driver = self.seen[machine] if tier == "gpu" else None
+                own = [fact for fact in self.facts if (fact.work, fact.driver) == (work, driver)]
+                plain = [fact for fact in own if not fact.trial]
+                if not plain or self.now - when > 36 * HOUR:
+                    return False
+                if any(fact.failed and "replaced" not in fact.trial for fact in own):
+                    return False
+                if bound and sum(fact.steps for fact in plain) < steps_needed(bound):
+                    return False
+        return True
 
-    def write(self, run, matrix, machine, names, crashes, checked=True, **header):
-        future, driver, made = self.clock > NOW, self.drivers[machine], []
-        cases = [self.case(name, checked) for name in names]
-        for name, each in zip(names, cases, strict=True):
-            stack = Stack(host=machine, gpu="T4", driver=str(driver), variables=())
-            stack = replace(stack, framework="torch 2", interpreter=f"/env/{self.python}")
-            failed = name in crashes
-            made.append(attempt(each.id, stack=stack, steps=STEPS, **CRASH if failed else {}))
-            steps = STEPS * (checked or name != "model")
-            work = name, self.edits[name]
-            self.facts.append(Fact(run, matrix, work, machine, driver, steps, failed, future))
-        started = self.clock + next(self.numbers)
-        folder = write_run(self.top / "results", cases, made, started, matrix=matrix, **header)
-        self.folders[folder] = run
+    def decide(self, bound=None):
+        found = evidence.Evidence(sorted(self.top.iterdir()))
+        return gate.decide(found, Target(bound=bound), self.now).exit_code
 
-    def decide(self, bound=None, *paths):
-        found = evidence.Evidence(paths or [self.top])
-        return gate.decide(found, gate.Demands(NOW, bound)).exit_code
+    def case(self, name, tier, checked=True):
+        if name == "program":
+            return PROGRAM
+        seed = 100 * NAMES.index(name) + self.edits[name]
+        job = dataclasses.replace(MODEL.job, seed=seed, check=checked, tier=tier)
+        return replace(MODEL, id=f"{name}-{tier}", name=name, tier=tier, job=job)
 
-    @initialize(crashes=st.sampled_from([(), (), ("model",), ("job",)]))
-    def first_night(self, crashes):
-        self.write(0, "nightly", "m1", ["model", "job"], crashes)
+    def write(self, machine, matrix, tier="gpu", *, only=None, crash=False, trial=None, **how):
+        tier, trial, checked = (
+            "gpu" if matrix == "watch" else tier,
+            trial or {},
+            how.pop("checked", 1),
+        )
+        driver, made = self.drivers[machine] if tier == "gpu" else None, []
+        cases = [self.case(name, tier, bool(checked)) for name in MATRICES[matrix]]
+        for each in cases[:only]:
+            stack = Stack(host=self.hosts[machine], framework="torch 2", variables=())
+            stack = replace(stack, gpu=driver and "T4", driver=driver and str(driver), **trial)
+            if each is PROGRAM:
+                stack = replace(
+                    stack, program=str(self.edits["program"]), code=str(self.edits["program"])
+                )
+            failed = crash and not made
+            made.append(
+                attempt(
+                    each.id, stack=stack, steps=STEPS, loaded=stack.pins, **CRASH if failed else {}
+                )
+            )
+            steps = STEPS * (checked or each is PROGRAM)
+            self.facts.append(
+                Fact((each.name, self.edits[each.name], tier), driver, trial, steps, failed)
+            )
+        works = [(name, self.edits[name], tier) for name in MATRICES[matrix]]
+        self.asked[machine, matrix, tier] = works, self.now
+        self.owed.discard((machine, matrix, tier))
+        how |= {
+            "others": cases[len(made) :],
+            "case_count": len(made) if "shard" in how else len(cases),
+        }
+        self.folders.append(self.journal(machine, matrix, tier, cases[:only], made, **how))
+        return self.folders[-1]
 
-    @rule(
-        machine=MACHINES, crashes=st.sampled_from([(), (), (), ("model",)]), checked=st.booleans()
-    )
-    def run(self, machine, crashes, checked):
-        self.write(next(self.numbers), "nightly", machine, ["model", "job"], crashes, checked)
+    def journal(self, machine, matrix, tier, cases, made, **header):
+        self.now += 1
+        self.seen[machine] = self.drivers[machine]
+        self.empty.discard(machine)
+        header |= {"matrix": matrix, "path": None if matrix == "watch" else f"/{matrix}"}
+        header |= {"machine": self.hosts[machine], "driver": str(self.seen[machine])}
+        return write_run(self.top / machine, cases, made, self.now, tiers=[tier], **header)
 
-    @rule(order=st.permutations(["m1", "m2"]), crashes=st.sampled_from([(), ("job",)]))
-    def shard(self, order, crashes):
-        self.sharded.add(run := next(self.numbers))
-        for number, (machine, name) in enumerate(zip(order, ["model", "job"], strict=True), 1):
-            self.write(run, "nightly", machine, [name], crashes, shard=(number, 2), label=str(run))
+    @initialize(one_name=RARELY, matrix=MATRIX, only=st.sampled_from([None, None, 1]))
+    def first_night(self, one_name, matrix, only):
+        self.hosts = {"one": "one", "two": "one" if one_name else "two"}
+        self.write("one", matrix, only=only)
 
-    @rule(machine=MACHINES, crashes=st.sampled_from([(), (), ("program",)]))
-    def watch(self, machine, crashes):
-        self.write(next(self.numbers), "watch", machine, ["program"], crashes)
+    @rule(machine=MACHINES, matrix=MATRIX, cpu=RARELY, crash=RARELY, unchecked=RARELY)
+    def run(self, machine, matrix, cpu, crash, unchecked):
+        self.write(machine, matrix, "cpu" if cpu else "gpu", crash=crash, checked=not unchecked)
+
+    @rule(data=st.data(), how=st.sampled_from(["whole", "subset", "shard"]), crash=RARELY)
+    def run_again(self, data, how, crash):
+        shard = {"shard": (1, 2), "label": str(next(self.numbers))} if how == "shard" else {}
+        part = data.draw(st.sampled_from(sorted(self.asked)))
+        self.write(*part, only=None if how == "whole" else 1, crash=crash, **shard)
+
+    @rule(data=st.data(), trial=st.sampled_from(TRIALS), crash=RARELY)
+    def make_a_trial(self, data, trial, crash):
+        self.write(*data.draw(st.sampled_from(sorted(self.asked))), trial=trial, crash=crash)
 
     @rule(machine=MACHINES, driver=st.integers(1, 2))
-    def change_the_stack(self, machine, driver):
+    def upgrade_or_roll_back(self, machine, driver):
         self.drivers[machine] = driver
 
-    @rule(name=st.sampled_from(["model", "job"]))
-    def edit_a_case(self, name):
-        self.edits[name] += 1
+    @rule(machine=MACHINES, matrix=st.sampled_from(["m.toml", "team/m.toml"]))
+    def be_refused_and_use_the_cpu(self, machine, matrix):
+        self.journal(machine, matrix, "gpu", [], [], stopped="the driver does not answer")
+        self.owed.add((machine, matrix, "gpu"))
+        self.write(machine, matrix, "cpu")
 
-    @rule()
-    def rerun_with_another_spelling_and_a_pattern(self):
-        """No stack and no work has changed, so this must lift nothing."""
-        was_no_go, known = self.decide() == 1, self.facts[-2:]
-        self.progress, self.python = f"step{next(self.numbers)} (.)", f"python3.{len(self.facts)}"
-        last = known[-1]
-        same_question = (
-            last.run not in self.sharded
-            and not self.damaged
-            and last.matrix == "nightly"
-            and last.future == (self.clock > NOW)
-            and last.driver == self.drivers[last.machine]
-            and all(fact.work[1] == self.edits[fact.work[0]] for fact in known)
-        )
-        self.run(last.machine, (), True)
-        assert not (was_no_go and same_question) or self.decide() == 1
+    @rule(data=st.data(), runs=st.integers(0, 2))
+    def edit(self, data, runs):
+        part = data.draw(st.sampled_from(sorted(self.asked)))
+        for _ in range(runs):
+            self.write(*part)
+        self.edits[data.draw(st.sampled_from(MATRICES[part[1]]))] += 1
+        self.write(*part, checked=data.draw(st.booleans()))
 
-    @rule(data=st.data(), keep=st.booleans(), depth=st.sampled_from([0, 3]))
-    def copy_or_move_and_nest(self, data, keep, depth):
-        source = data.draw(st.sampled_from(sorted(self.folders)))
-        before = self.decide(BOUND)
-        target = self.top.joinpath(*["night"] * depth, f"copy-{next(self.numbers)}")
-        shutil.copytree(source, target)
-        self.folders[target] = self.folders[source]
-        self.damaged |= {target} if source in self.damaged else set()
-        if not keep:
-            shutil.rmtree(source)
-            del self.folders[source]
+    @rule(data=st.data())
+    def copy_a_run(self, data):
+        source, before = data.draw(st.sampled_from(self.folders)), self.decide(BOUND)
+        shutil.copytree(source, source.parent / "backup" / f"copy-{next(self.numbers)}")
         assert self.decide(BOUND) == before
 
-    @precondition(lambda self: len(self.folders) > 2)
-    @rule(data=st.data(), how=st.sampled_from(["empty", "zeros", "no plan"]))
-    def damage(self, data, how):
-        run = data.draw(st.sampled_from(sorted(set(self.folders.values()) - self.sharded)))
-        for folder in [
-            f for f, own in self.folders.items() if own == run and f not in self.damaged
-        ]:
-            lines = (journal := folder / "journal.jsonl").read_bytes().splitlines(keepends=True)
-            left = {"empty": [], "zeros": [bytes(999)], "no plan": [lines[0], *lines[2:]]}[how]
-            journal.write_bytes(b"".join(left))
-            self.damaged.add(folder)
-        self.facts = [fact for fact in self.facts if fact.run != run]
+    @rule(data=st.data(), lines=st.sampled_from([2, 3]))
+    def kill_or_copy_in_part(self, data, lines):
+        """The night that crashed keeps its plan, and perhaps the start of its first attempt."""
+        machine, matrix, _ = data.draw(st.sampled_from(sorted(self.asked)))
+        folder = self.write(machine, matrix, crash=True)
+        del self.facts[-len(MATRICES[matrix]) :]
+        shutil.rmtree(folder / "logs")
+        kept = (folder / "journal.jsonl").read_bytes().splitlines(keepends=True)[:lines]
+        (folder / "journal.jsonl").write_bytes(b"".join(kept))
+        self.cut.add((machine, self.drivers[machine]))
+        self.write(machine, matrix)
+
+    @precondition(lambda self: not (self.top / "two").exists())
+    @rule()
+    def add_a_machine_that_never_reports(self):
+        (self.top / "two").mkdir()
+        self.empty.add("two")
+
+    @rule()
+    def wait_a_day(self):
+        self.now += 24 * HOUR
 
     @rule(keep=st.integers(0, 2))
     def prune(self, keep):
+        before = self.decide()
         prune_logs(self.top, keep)
+        assert self.decide() == before
 
-    @precondition(lambda self: len(self.folders) > 2)
     @rule()
-    def shift_the_clock(self):
-        self.clock = 2 * NOW - self.clock
+    def mend_everything(self):
+        """No state of things is beyond repair."""
+        self.drivers = dict.fromkeys(self.drivers, 10 + next(self.numbers))
+        self.edits = {name: count + 1 for name, count in self.edits.items()}
+        parts = {*self.asked, *self.owed, *((name, "m.toml", "gpu") for name in self.empty)}
+        for part in sorted(parts):
+            self.write(*part)
+        assert self.has_earned_a_go(None)
+        assert self.decide() == 0
 
     @invariant()
-    def agrees_with_the_oracle(self):
+    def every_go_was_earned(self):
         for bound in (None, BOUND):
-            assert self.decide(bound) == oracle(self.facts, self.damaged, bound)
-
-    @invariant()
-    def the_order_of_the_folders_changes_nothing(self):
-        paths = sorted(self.top.iterdir())
-        assert not paths[1:] or self.decide(None, *paths) == self.decide(None, *paths[::-1])
+            assert self.has_earned_a_go(bound) or self.decide(bound) != 0, "a go was not earned"
 
 
 def explore(examples):
     how = settings(
         max_examples=examples,
-        stateful_step_count=10,
+        stateful_step_count=8,
         derandomize=True,
         database=None,
         deadline=None,
@@ -211,71 +237,76 @@ def explore(examples):
     run_state_machine_as_test(Operator, settings=how)
 
 
-def test_the_gate_agrees_with_the_oracle():
+def test_it_sees_no_go_that_was_not_earned():
     explore(60)
 
 
 def only_the_latest_run_is_asked(patch):
-    patch(question, "_same_subject", lambda one, other: True)
+    by_matrix = question._by_matrix
+    patch(question, "_by_matrix", lambda runs: by_matrix(runs[-1:]))
 
 
-def a_case_is_asked_only_where_its_shard_landed(patch):
-    latest_plan = question._latest_plan
-    patch(question, "_latest_plan", lambda runs: list(latest_plan(runs))[-1:])
+def a_subset_is_the_whole_matrix(patch):
+    digest = evidence.digest_of
+    patch(evidence, "digest_of", lambda run: replace(digest(run), others=[], is_whole=True))
 
 
-def a_pattern_is_part_of_the_work(patch):
-    patch(Case, "work", property(lambda each: each.fingerprint))
+def a_refused_run_is_forgotten(patch):
+    patch(question, "_refusals", lambda runs, target: [])
 
 
-def an_interpreter_is_its_spelling(patch):
-    parts = identity._parts
-    patch(identity, "_parts", lambda stack, whole: parts(stack, whole) | {"": stack.interpreter})
-
-
-def runs_are_found_two_folders_down(patch):
-    patch(evidence, "find", lambda *paths, depth=2: finding.find(*paths, depth=2))
-
-
-def a_copy_counts_again(patch):
-    summed = evidence._summed
+def a_matrix_is_its_file_name(patch):
+    digest = evidence.digest_of
 
     def renamed(run):
-        return replace(run, items=[replace(i, id=run.folders[0] + i.id) for i in run.items])
+        run.header = replace(run.header, path=run.header.path and Path(run.header.path).name)
+        return digest(run)
 
-    patch(evidence, "_summed", lambda runs: summed(list(map(renamed, runs))))
+    patch(evidence, "digest_of", renamed)
+
+
+def a_trial_is_the_stack(patch):
+    patch(question, "_extras", lambda stack: ())
+
+
+def an_edited_program_keeps_its_steps(patch):
+    same = worth.same_stack
+    patch(evidence, "same_stack", lambda a, b: same(replace(a, program=b.program), b))
+
+
+def a_journal_with_no_end_is_harmless(patch):
+    digest = evidence.digest_of
+    patch(evidence, "digest_of", lambda run: replace(digest(run), is_cut_off=False))
+
+
+def an_empty_folder_is_no_machine(patch):
+    patch(evidence.Evidence, "silent", lambda self: {})
+
+
+def a_lone_machine_is_never_stale(patch):
+    patch(gate, "parse_duration", lambda text: float("inf"))
 
 
 def unchecked_steps_count(patch):
-    patch(evidence, "worth", lambda made, _: worth(made, JOB))
+    patch(evidence, "worth", lambda made, _: worth.worth(made, PROGRAM))
 
 
-def an_empty_journal_is_passed_over(patch):
-    patch(evidence, "find", lambda *paths, **how: without_damage(finding.find(*paths, **how)))
-
-
-def without_damage(found):
-    found.unreadable.clear()
-    return found
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "bug",
     [
         only_the_latest_run_is_asked,
-        a_case_is_asked_only_where_its_shard_landed,
-        a_pattern_is_part_of_the_work,
-        an_interpreter_is_its_spelling,
-        runs_are_found_two_folders_down,
-        a_copy_counts_again,
+        a_subset_is_the_whole_matrix,
+        a_refused_run_is_forgotten,
+        a_matrix_is_its_file_name,
+        a_trial_is_the_stack,
+        an_edited_program_keeps_its_steps,
+        a_journal_with_no_end_is_harmless,
+        an_empty_folder_is_no_machine,
+        a_lone_machine_is_never_stale,
         unchecked_steps_count,
-        an_empty_journal_is_passed_over,
     ],
 )
-def test_it_finds_an_old_bug_that_is_put_back(monkeypatch, request, bug):
-    identity._differences.cache_clear()
-    request.addfinalizer(identity._differences.cache_clear)
+def test_it_finds_a_fault_of_the_earlier_gate_that_is_put_back(monkeypatch, bug):
     bug(monkeypatch.setattr)
-    with pytest.raises(AssertionError):
-        explore(400)
+    with pytest.raises(AssertionError, match="a go was not earned"):
+        explore(1000)

@@ -89,3 +89,15 @@ def test_a_setting_that_only_looks_secret_is_part_of_the_work():
     assert works("PAD_TOKEN", "0", "1", "<pad>") == works("SORT_KEY", "a", "b", "length") == 3
     assert works("HF_TOKEN", "hf_Ab12Cd34Ef56", "hf_Gh78Ij90Kl12") == 1
     assert works("DB_PASSWORD", "red", "green") == 1
+
+
+def test_an_inherited_secret_or_one_in_an_argument_is_in_nothing_stored_or_printed(project):
+    names = "WANDB_API_KEY", "AWS_SECRET_ACCESS_KEY", "PGPASS", "HFTOKEN", "AUTHORIZATION", "GH_PAT"
+    project.env |= {name: f"s3cr3t{number}value" for number, name in enumerate(names)}
+    project.env["DATA"] = "https://example.com/data?token=s3cr3tquery"
+    code = "import os, sys; print(dict(os.environ), sys.argv); exit(os.environ['PGPASS'])"
+    said = project.watch("-c", code, "--hf-token=s3cr3toption", "--password", "s3cr3tword", code=1)
+    said += project.stderr + project.repro("report", "results", "--html=r.html", "--json")
+    files = [path for path in project.folder.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"s3cr3t" in path.read_bytes()]
+    assert ("WANDB_API_KEY" in said, "s3cr3t" in said) == (True, False)

@@ -19,6 +19,7 @@ from tests.support.runs import attempt, write_run
 KEYS = {*Clues.__struct_fields__, *Call.__dataclass_fields__, "masked", "through_cudnn"}
 KEYS |= {"failed", "outcome", "cause", "phase", "text", "broken", *Layer.__annotations__}
 KEYS |= {"autocast", "follows_another", "feeds_another", "loss_at_every_step", "asked_for_cudnn"}
+KEYS |= {"drawn", "said"}
 
 
 def test_each_has_a_source_real_keys_and_a_real_case():

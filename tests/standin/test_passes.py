@@ -2,8 +2,10 @@
 
 import re
 import subprocess
+import tomllib
 
 from repro.cases.matrix import shipped_models
+from repro.common.paths import MATRICES
 from tests.support.models import CASES, MODELS
 from tests.support.project import SMALL
 
@@ -74,3 +76,25 @@ def test_the_models_that_people_have_go_through_cudnn(card, framework):
     for case, proof in proofs.items():
         assert bool(proof["forward"]) == ("recurrent-dropout" not in case)
         assert proof["backward"] == (0 if "inference" in case else proof["forward"])
+
+
+def test_shipped_cases_reach_each_algorithm_that_torch_picks(card, gpus):
+    for name, value in {"count": 1, "capability0": 90, "processors0": 132}.items():
+        (gpus / name).write_text(str(value))
+    card.env["STANDIN_ASKED"] = str(path := card.folder / "asked.txt")
+    shipped = tomllib.loads((MATRICES / "nightly.toml").read_text())
+    card.matrix(shipped["cases"][-1] | {"cell": "lstm", "steps": 2}, models=shipped["models"])
+    card.run(tier="gpu")
+    assert set(re.findall(r"algorithm=(\d)", path.read_text())) == {"0", "1", "3"}
+
+
+def test_bfloat16_keeps_the_usual_math_and_is_not_run_where_torch_avoids_cudnn(card, gpus):
+    card.env["STANDIN_ASKED"] = str(path := card.folder / "asked.txt")
+    one = SMALL | {"model": "rmsprop-120", "framework": "torch", "precision": "bfloat16"}
+    card.matrix(one, one | {"cudnn": False})
+    card.run(tier="gpu")
+    assert set(re.findall(r"type=9 math=(\d)", path.read_text())) == {"0"}
+    for name in ("capability0", "capability1"):
+        (gpus / name).write_text("75")
+    assert "only with compute capability 8" in card.run(tier="gpu")
+    assert [each["outcome"] for each in card.attempts()] == ["not-run", "passed"]

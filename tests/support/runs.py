@@ -22,12 +22,13 @@ def write_run(results, cases, attempts, started=None, logs=True, **header):
     started = started or 1.6e9 + 86_400 * next(_nights)
     folder = results / f"run-{started:.0f}"
     (folder / "logs").mkdir(parents=True)
+    others, stopped = header.pop("others", []), header.pop("stopped", None)
     header = {"version": 1, "started": started, "matrix": "m", "digest": "d"} | header
-    records = [Opened(**header), Planned(cases)]
+    records = [Opened(**header), Planned(cases, others=others)]
     for each in attempts:
         records += [Started(msgspec.structs.replace(each, outcome="lost", samples=[])), Ended(each)]
         if logs:
             (folder / each.log).write_text("output")
-    lines = msgspec.json.Encoder().encode_lines([*records, Closed(started + 1)])
+    lines = msgspec.json.Encoder().encode_lines([*records, Closed(started + 1, stopped)])
     (folder / "journal.jsonl").write_bytes(lines)
     return folder

@@ -89,6 +89,7 @@ def test_triage_shrink_export_report_and_the_gate(project):
 
 
 def test_report_on_a_cp1252_console(project):
+    project.env.pop("PYTHONIOENCODING", None)  # tox sets it
     project.matrix(python("job", "exit('échec 日本')"))
     project.run(code=1)
     script = project.folder / "console.cmd"

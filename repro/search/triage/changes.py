@@ -10,11 +10,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from repro.analysis.worth import has_versions
 from repro.cases.axes import AXES
 from repro.cases.case import Case, Command
 from repro.cases.vary import vary
 from repro.common.errors import InputError
 from repro.common.versions import as_pins, by_name
+from repro.diagnosis.known_faults import known_faults
 from repro.gpu.messages import Gpu
 from repro.outcomes.vocabulary import DEFAULT_FRAMEWORKS, Cause
 from repro.records.journal import Attempt
@@ -45,6 +47,7 @@ class Variant:
     share: float = 1.0  # of the unchanged case's work in a step
     card: str | None = None  # where that is the change
     spawned: bool = False
+    is_fix: bool = False  # of a known fault
 
 
 @cache
@@ -54,12 +57,22 @@ def changes() -> dict[str, Change]:
     return {change.key: change for change in table["changes"]}
 
 
+def known_fixes(failure: Attempt) -> list[str]:
+    """The pins of releases that lack the known faults that it resembles."""
+    faults = filter(None, map(known_faults().get, failure.explained_by or failure.known_faults))
+    pins = dict.fromkeys(fault.good for fault in faults if fault.good)
+    return [pin for pin in pins if not has_versions(failure.stack, by_name([pin]))][:2]
+
+
 def variants(
     case: Case, failure: Attempt, other_cards: Sequence[Gpu], pins: Sequence[str] = ()
 ) -> list[list[Variant]]:
     """For each change that applies, the likeliest first, the values to try in turn."""
     found = []
-    for change in sorted(changes().values(), key=lambda c: failure.cause not in c.likely_for):
+    order = sorted(
+        changes().values(), key=lambda c: (c.drawback > 3, failure.cause not in c.likely_for)
+    )
+    for change in order:
         if change.gpu and case.tier != "gpu":
             continue
         if change.key in ("cudnn", "tier") and failure.outcome == "fallback":
@@ -78,7 +91,10 @@ def variants(
         elif change.key == "with":
             for pin in pins:
                 pinned = vary(case, pins=as_pins(by_name([*case.pins, pin])))
-                found.append([Variant(change, pin, pinned)])
+                is_fix = pin in known_fixes(failure)
+                found.insert(
+                    0 if is_fix else len(found), [Variant(change, pin, pinned, is_fix=is_fix)]
+                )
         elif not case.training:
             found.append(list(_of_program(case, change, failure)))
         elif change.shares:

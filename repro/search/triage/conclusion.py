@@ -17,7 +17,8 @@ def conclude(triage: Triage, on_gpu: bool, same_cudnn: bool, same_model: bool) -
     if not triage.reproduced:
         return Conclusion("unknown", "the unchanged case did not fail in this way again")
     # What a program itself did outweighs what its rebuilt call did.
-    verdicts = {each.change: each.verdict for each in reversed(triage.experiments)}
+    ordered = sorted(triage.experiments[::-1], key=lambda each: each.on == "program")
+    verdicts = {each.change: each.verdict for each in ordered}
     stops, persists = ({k for k, v in verdicts.items() if v == w} for w in ("stops", "persists"))
     if triage.chased.cause == "out-of-memory":  # another card or path may simply leave more room
         if stops.intersection(_SIZES):
@@ -26,9 +27,7 @@ def conclude(triage: Triage, on_gpu: bool, same_cudnn: bool, same_model: bool) -
     if "card" in stops and same_model:
         return Conclusion("card", "it stops on another card of the same model")
     if "gpus" in stops:
-        return Conclusion(
-            "unknown", "how the program or the framework shares work: one card passes"
-        )
+        return Conclusion("unknown", "it passes on one GPU, so suspect the multi-GPU code")
     if "isolation" in stops:
         return Conclusion("framework", "it fails only when forked after the framework's import")
     # In a fixed order, since another framework release brings another cuDNN too.

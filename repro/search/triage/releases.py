@@ -80,10 +80,14 @@ class Consent:
         )
         return self.program or self.ask("Rerun it?")
 
-    def to_download(self, pins: Sequence[str], python: str) -> bool:
+    def to_download(self, pins: Sequence[str], python: str, first: bool = False) -> bool:
         if self.download is False:
             return False
-        self.say("all that needs no download is done; these releases are left to try:")
+        self.say(
+            "it resembles a known fault, so the releases that lack it are the first to try:"
+            if first
+            else "all that needs no download is done; these releases are left to try:"
+        )
         for pin in pins:
             self.say(f"  {pin}: {_download_size(pin, python)}")
         return self.download or self.ask("Download them?")

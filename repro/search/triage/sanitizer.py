@@ -34,9 +34,11 @@ def guilty_kernel(
     assert isinstance(case.job, Command)
     # Frameworks make calls that are meant to fail, and one of those would be the only report.
     options = ["--print-limit=1", "--report-api-errors=no"]
+    # An import can outlast its wait for the first CUDA call, which a child may be the one to make.
+    options += ["--launch-timeout=0", "--target-processes=all"]
     job = replace(case.job, arguments=(tool, *options, *case.job.arguments), watch=False)
-    # Inside one of torch's cached blocks, a stray access looks legal.
-    env = case.env | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    # Inside a framework's own pool, a stray access looks legal.
+    env = case.env | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "TF_GPU_ALLOCATOR": "cuda_malloc"}
     limits = replace(case.limits, startup=None, stall=None)  # it is many times slower
     checked = vary(replace(case, job=job, limits=limits, env=env), name="compute-sanitizer")
     return kernel_in(log_of(replay.attempt(checked, None, card)))

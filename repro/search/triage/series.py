@@ -71,6 +71,8 @@ class Series:
                     say(f"[{len(told)}/{len(self._variants)}] {key}: {verdict}")
                     if verdict == "stops":
                         found(self._experiment(number))
+                    if verdict == "stops" and variant.is_fix:
+                        self._spare_costlier_than(variant)
 
         def unchanged() -> Bearing:
             announce()
@@ -83,10 +85,17 @@ class Series:
 
         def changed(number: int) -> tuple[Bearing, float]:
             announce()
-            return self._changed(number, replay)
+            return ("none", 0) if number in self.not_tried else self._changed(number, replay)
 
         self.trial.run(unchanged, changed, first)
         announce()
+
+    def _spare_costlier_than(self, fix: Variant) -> None:
+        for number, arm in enumerate(self.trial.arms):
+            if not arm.verdict and self._variant(number).change.drawback >= fix.change.drawback:
+                arm.verdict, arm.waits = "unclear", False
+                self.not_tried[number] = f"changes that would cost more than {fix.value}"
+                self._told.add(number)
 
     def _variant(self, number: int) -> Variant:
         return self._variants[number][self.trial.arms[number].value]

@@ -1,6 +1,8 @@
 """Run a triage, and keep its result in the run."""
 
 import contextlib
+import itertools
+import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,7 +22,7 @@ from repro.report.triage import setting
 from repro.runner.replay import OutOfTimeError, Replay, Search, UnhealthyCardError
 from repro.runner.settings import RunnerSettings
 from repro.search.selection import MAKE_A_CAPTURE, Selected
-from repro.search.triage.changes import variants
+from repro.search.triage.changes import changes, known_fixes, variants
 from repro.search.triage.conclusion import cheapest, conclude
 from repro.search.triage.releases import Consent, other_releases
 from repro.search.triage.sanitizer import guilty_kernel
@@ -35,6 +37,7 @@ from repro.store.state import (
     Experiment,
     Subject,
     Triage,
+    Workaround,
     exclusive,
     load_state,
     save_state,
@@ -65,6 +68,7 @@ def triage_case(
     folder = triage_folder(selected.run.folders[0], case.id)
     with exclusive(folder):
         triage, began = Triage(case=case.id, chased=failure.signature), _began(folder / _UNFINISHED)
+        triage.known_faults = failure.explained_by or failure.known_faults
         if selected.bad_value:  # which no experiment could add to
             triage.reproduced = triage.finished = True
             triage.conclusion = Conclusion("program", selected.bad_value)
@@ -75,9 +79,12 @@ def triage_case(
             cards = [gpu.uuid for gpu in machine().usable] if case.tier == "gpu" else []
             card = min(cards, key=lambda uuid: uuid != failure.stack.gpu_uuid, default=None)
             pins, triage.not_tried = other_releases(case, failure, settings.environments)
-            every = _series(selected, failure, card, pins, triage, settings.environments)
+            fixes, environments = known_fixes(failure), settings.environments
+            pins = list(dict.fromkeys([*fixes, *pins]))
+            every = _series(selected, failure, card, pins, triage, environments)
             try:
-                python = settings.environments.python(case)
+                python = environments.python(case)
+                _allow_fixes(every, fixes, consent, python)
                 if failing := _run(every, selected, replay, consent, python, triage):
                     python = settings.environments.python(failing.case)
                     triage.kernel = guilty_kernel(
@@ -146,6 +153,16 @@ def _series(
     ]
 
 
+def _allow_fixes(every: Sequence[Series], fixes: list[str], consent: Consent, python: str) -> None:
+    """Unlike other releases, these are downloaded before all else."""
+    lacking = [pin for pin in fixes if any(pin in series.downloads for series in every)]
+    if lacking and consent.to_download(lacking, python, first=True):
+        for series, pin in itertools.product(every, lacking):
+            series.allow_download(pin, None)
+    elif lacking:
+        consent.say(f"the known fix, untried without --download: pip install {lacking[0]}")
+
+
 def _run(
     every: Sequence[Series],
     selected: Selected,
@@ -156,15 +173,21 @@ def _run(
 ) -> Series | None:
     """The first that fails alike. A program's call comes before it, since that touches no files."""
     failing: list[Series] = []
-    answered = False
+    # An answer is told at once if it costs less than the last, and than a known fault's fix.
+    has_fix = selected.failure and known_fixes(selected.failure)
+    drawbacks = [changes()["with"].drawback + 1 if has_fix else math.inf]
 
     def found(experiment: Experiment) -> None:
-        nonlocal answered
-        if not answered and (fix := cheapest([experiment], selected.framework)):
-            consent.say(f"first answer: {setting(fix.change, fix.value)} stops it")
+        drawback, fix = (
+            changes()[experiment.change].drawback,
+            cheapest([experiment], selected.framework),
+        )
+        if fix and drawback < drawbacks[-1]:
+            which = "a cheaper" if drawbacks[1:] else "first"
+            consent.say(f"{which} answer: {setting(fix.change, fix.value)} stops it")
             for line in fix.lines:
                 consent.say(f"  {line}")
-            answered = True
+            drawbacks.append(drawback)
 
     for series in every:
         is_call, job = series.on in ("rebuilt", "captured"), series.case.job
@@ -216,7 +239,8 @@ def _summarise(triage: Triage, every: Sequence[Series], selected: Selected) -> N
     every = every[::-1]  # the program's own results first
     triage.unchanged = [counts for series in every if (counts := series.unchanged()).attempts]
     triage.experiments = [each for series in every for each in series.experiments()]
-    triage.not_tried += [why for series in every for why in series.not_tried.values() if why]
+    triage.experiments.sort(key=lambda e: (e.verdict != "stops", changes()[e.change].drawback))
+    triage.not_tried += {why: 0 for series in every for why in series.not_tried.values() if why}
     stacks = {a.stack for series in every for own in series.attempts.values() for a in own}
     unchanged = selected.failure and selected.failure.stack.replaced
     on_gpu = [
@@ -230,7 +254,18 @@ def _summarise(triage: Triage, every: Sequence[Series], selected: Selected) -> N
         same_cudnn=len({stack.cudnn for stack in on_gpu}) == 1,
         same_model=len({stack.gpu for stack in on_gpu}) == 1,
     )
-    triage.workaround = cheapest(triage.experiments, selected.framework)
+    best = triage.workaround = cheapest(triage.experiments, selected.framework)
+    tried = [each.value for each in triage.experiments]
+    fixes = [p for p in known_fixes(selected.failure) if p not in tried] if selected.failure else []
+    if (
+        fixes
+        and failing
+        and (not best or changes()[best.change].drawback > changes()["with"].drawback)
+    ):
+        cost = "not measured: this is a known fault's fix, and --download would try it"
+        triage.workaround = Workaround(
+            change="with", value=fixes[0], lines=[f"pip install {fixes[0]}"], cost=cost
+        )
     triage.next = _next_command(triage, [*failing, every[0]][0], selected)
 
 

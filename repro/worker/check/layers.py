@@ -59,7 +59,7 @@ class _LayerCheck:
             ["float32", "tf32"] if job.precision == "tf32" else [job.precision]
         )
         for precision in precisions:
-            self._trainer.allow_tf32(precision == "tf32")
+            self._trainer.allow_tf32(precision != "float32")
             subject = self._subject(data, precision)
             for (data, parts), repeat in itertools.product(problems, range(job.check_repeats)):
                 subject.start(self._builder.own_weights(layer, self._weights))

@@ -43,11 +43,8 @@ def after(result: Any) -> None:
 
 
 def main(path: str) -> None:
-    try:
-        from IPython.core.interactiveshell import InteractiveShell
-        from traitlets.config import Config
-    except ImportError:
-        sys.exit(f"error: {sys.executable} has no IPython, which a notebook needs; give --python")
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
 
     class Shell(InteractiveShell):  # type: ignore[misc]
         def enable_gui(self, gui: Any = None) -> None:

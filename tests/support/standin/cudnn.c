@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <cudnn.h>
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "device.h"
@@ -51,6 +52,9 @@ cudnnStatus_t cudnnSetRNNDescriptor_v8(
     cudnnDirectionMode_t direction, cudnnRNNInputMode_t input, cudnnDataType_t type, cudnnDataType_t precision,
     cudnnMathType_t math, int32_t inputs, int32_t units, int32_t projection, int32_t layers,
     cudnnDropoutDescriptor_t dropout, uint32_t flags) {
+    const char *path = getenv("STANDIN_ASKED");
+    FILE *asked = path ? fopen(path, "a") : NULL;
+    if (asked) fprintf(asked, "algorithm=%d type=%d math=%d\n", algorithm, type, math), fclose(asked);
     return REAL(cudnnSetRNNDescriptor_v8)(rnn, CUDNN_RNN_ALGO_STANDARD, cell, bias, direction, input, type,
                                           precision, math, inputs, units, projection, layers, dropout, flags);
 }

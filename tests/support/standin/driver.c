@@ -32,7 +32,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
         [5] = 2147483647, [6] = 65535, [7] = 65535,     /* a grid's sides */
         [8] = 49152, [81] = 102400, [97] = 101376,      /* shared memory */
         [12] = 65536, [82] = 65536,                     /* registers */
-        [10] = 32, [16] = 28, [39] = 1536, [106] = 16,  /* warp; multiprocessors, their threads and blocks */
+        [10] = 32, [39] = 1536, [106] = 16,             /* warp; a multiprocessor's threads and blocks */
+        [16] = state_number("processors", card, 28),
         [13] = 1700000, [36] = 7000000,                 /* clocks */
         [37] = 192, [38] = 3 << 20,                     /* bus width, L2 */
         [41] = 1, [102] = 1,                            /* unified addresses, virtual memory */

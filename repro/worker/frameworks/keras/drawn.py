@@ -294,7 +294,7 @@ class KerasDrawn(Draw):
             f'import os; os.environ["KERAS_BACKEND"] = "{self.BACK_END}"{hidden}',
             f"import copy, pickle, random, keras, numpy as np, {self.BACK_END}",
             "L, ops = keras.layers, keras.ops; random.seed(0)",
-            self.GPU_SETTINGS * self.on_gpu,
+            self.GPU_SETTINGS * (self.on_gpu and not self.is_half),
             policy,
         ])  # fmt: skip
 

@@ -37,7 +37,7 @@ class Trainer(KerasTrainer):
     def configure(cls, job: Job) -> None:
         if job.tier == "gpu":
             _configure_gpu(job)
-        cls.allow_tf32(job.precision == "tf32")
+        cls.allow_tf32(job.precision != "float32")
         if job.deterministic:
             os.environ["TF_DETERMINISTIC_OPS"] = "1"  # before 2.8, the only switch
             getattr(tf.config.experimental, "enable_op_determinism", bool)()

@@ -56,12 +56,14 @@ class OnTorch(Trainer):
             raise Stop("fallback", f"torch {torch.__version__} ({build} build) cannot see the GPU")
         if job.is_half and not hasattr(torch, "autocast"):
             raise Stop("not-run", f"torch {torch.__version__} has no {job.precision} training")
+        if job.tier == "gpu" and job.precision == "bfloat16":
+            _require_bfloat16(through_cudnn=job.cudnn and not job.autocast)
         projects = any(layer.projection for layer in job.model.layers)
         if projects and not hasattr(torch.nn.LSTM(1, 1), "proj_size"):
             raise Stop("not-run", f"torch {torch.__version__} has no LSTM with projections")
         if job.limits_memory:
             _limit_memory(job)
-        cls.allow_tf32(job.precision == "tf32")
+        cls.allow_tf32(job.precision != "float32")
         if job.deterministic:
             be_deterministic()
         torch.manual_seed(job.seed)
@@ -115,6 +117,24 @@ def be_deterministic() -> None:
     torch.backends.cudnn.deterministic = True
     if hasattr(torch, "use_deterministic_algorithms"):
         torch.use_deterministic_algorithms(True)
+
+
+def _require_bfloat16(through_cudnn: bool) -> None:
+    """As `use_cudnn` in ATen's RNN.cpp decides. Under autocast, cuDNN is given float16."""
+    is_old_card = torch.cuda.get_device_capability()[0] < 8
+    if not through_cudnn:
+        if is_old_card and not torch.cuda.is_bf16_supported():
+            raise Stop("not-run", f"torch {torch.__version__} has no bfloat16 on this card")
+        return
+    lacks = {
+        "compute capability 8": is_old_card,
+        "torch 2.10": [int(part) for part in torch.__version__.split(".")[:2]] < [2, 10],
+        "a build with cuDNN 9.13": torch.backends.cudnn.is_available()
+        and torch._C._cudnn.getCompileVersion() < (9, 13),
+    }
+    needs = " and ".join(name for name, is_lacking in lacks.items() if is_lacking)
+    if needs:
+        raise Stop("not-run", f"torch gives bfloat16 to cuDNN only with {needs} or newer")
 
 
 def _limit_memory(job: Job) -> None:

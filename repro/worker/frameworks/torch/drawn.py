@@ -157,7 +157,7 @@ class Drawn(Draw):
         return "\n".join([
             "import copy, io, torch, torch.nn.utils.prune",
             "nn, R = torch.nn, torch.nn.utils.rnn; torch.manual_seed(0)",
-            "torch.backends.cudnn.allow_tf32 = False" * self.on_gpu,
+            "torch.backends.cudnn.allow_tf32 = False" * (self.on_gpu and not self.is_half),
         ])  # fmt: skip
 
     def helpers(self) -> dict[str, Any]:
