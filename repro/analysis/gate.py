@@ -376,17 +376,17 @@ def _caveats(parts: Sequence[Part], evidence: Evidence, target: Target) -> Itera
 
 
 def standing_faults(evidence: Evidence, now: float) -> set[str]:
-    """The attempts that a no-go rests on, by id."""
-    found = set()
+    """The attempts that a no-go rests on, by id: the latest of each kind, on each machine."""
+    found: dict[object, str] = {}
     for asked in (asked for part in pose(evidence, Target(), now) for asked in part.asked):
         shown = total(evidence.shown(asked.plan.work), asked.stacks + asked.trials)
         faults = shown.faults + [each for each in shown.mishaps if each.started >= shown.last_pass]
         found |= {
-            f.id
-            for f in faults
+            (asked.plan.work, f.stack, f.failure.signature): f.id
+            for f in sorted(faults, key=lambda fault: fault.started)
             if not _is_excused(f, asked, Target(), ["fault", "refusal"]) and not f.excuse
         }
-    return found
+    return set(found.values())
 
 
 def target_of(evidence: Evidence, given: Target, now: float) -> Target:

@@ -20,7 +20,7 @@ Array = NDArray[np.float64]
 _BASES = np.append(np.geomspace(0.005, 1, 22), 1)
 _FACTORS = np.linspace(0.33, 0.97, 6)
 _RATES = np.vstack([_BASES[:-1, None] * _FACTORS, np.full_like(_FACTORS, 0.9999)])
-_SURE = float(__import__("os").environ.get("SURE", 0.2))  # the share of faults that is taken to be
+_SURE = 0.35  # the share of faults that are taken to be so. With more, frequent ones pass for sure.
 _PRIOR = np.append(np.full(22, (1 - _SURE) / 22), _SURE)
 _HORIZONS = np.unique(np.geomspace(1, 1500, 24).round())
 # These only choose the next test, and were tuned in benchmarks/bisect_search.py. A prior that

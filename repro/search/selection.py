@@ -210,7 +210,10 @@ class Selected:
                 for attempt in (a for a in run.attempts if a.ran):
                     if job := run.cases[attempt.case].training:
                         sized[size_of(job)].append(attempt)
-        failing = [size for size, made in sized.items() if any(a.failed for a in made)]
+        chased = self.chased or Signature()
+        failing = [
+            size for size, made in sized.items() if any(a.failed and a.shows(chased) for a in made)
+        ]
         for axis in Size._fields[:-1] if failing else ():
             least = min(failing)
             fails = getattr(least, axis)
@@ -218,7 +221,7 @@ class Selected:
                 getattr(size, axis): len(made)
                 for size, made in sized.items()
                 if size._replace(**{axis: fails}, steps=least.steps) == least
-                and size not in failing
+                and not any(a.failed for a in made)
                 if made and getattr(size, axis) < fails and size.steps >= least.steps
             }
             if passing:

@@ -88,7 +88,7 @@ def machine_folders(path: Path) -> list[Path]:
 def _is_of_a_time(folder: Path) -> bool:
     return bool(
         _named_time(folder)
-        or re.match(r"(?i)\d+$|(to|last.?)?night|run|day|build|job", folder.name)
+        or re.match(r"(?i)\d+$|(to|last.?)?night|run|\w*day|week|build|job", folder.name)
     )
 
 

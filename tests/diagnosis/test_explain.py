@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from repro.cases.matrix import load_matrix
 from repro.common.errors import InputError
 from repro.diagnosis import advice, logfile, logtext
-from repro.diagnosis.explanation import as_matrix
+from repro.diagnosis.explanation import as_matrix, as_text
 from repro.diagnosis.logtext import tail
 from repro.diagnosis.shapes import Shape
 from repro.diagnosis.signatures import signatures
@@ -368,3 +368,51 @@ def test_notices_at_exit_leave_the_last_words_in_view(heading):
         for kind in ("instance", "type", "function")
     ]
     assert "last words" in tail("\n".join(["last words", *lists, ""]).encode())
+
+
+@pytest.mark.parametrize(
+    ("log", "cause", "said"),
+    [
+        (
+            "F dnn.cc:7] Check failed: f(x) == CUDNN_STATUS_SUCCESS (9 vs. 0)\nAborted",
+            "cudnn-not-supported",
+            "9 is CUDNN_STATUS_NOT_SUPPORTED",
+        ),
+        (
+            "F0101 1:2:3.4 5 a.cc:7] Check failed: CUDNN_STATUS_SUCCESS == s (0 vs. 2002)",
+            "cudnn-bad-param",
+            "BAD_PARAM_NULL_POINTER",
+        ),
+        (
+            "terminate called\n  what():  a thing that nobody has seen\nAborted (core dumped)",
+            "native-crash",
+            "nobody has seen",
+        ),
+        (
+            "F tensorflow/a.h:9] Non-OK-status: strange\nAborted (core dumped)",
+            "native-crash",
+            "Non-OK-status: strange",
+        ),
+        ("GPU available: True (cuda), used: False", "fallback", "accelerator"),
+        (
+            "UserWarning: cuDNN cannot take this mask, falling back to a loop",
+            "fallback",
+            "repro watch",
+        ),
+        ("epoch 3 loss is nan", "unknown", "repro watch --capture --"),
+        ("AssertionError: Tensor-likes are not close!", "unknown", "--record"),
+        ("epoch 1\nepoch 2", "none", "--record"),
+        ("epoch 1\n^CKeyboardInterrupt", "none", "repro watch --stall-timeout 5m --"),
+        ("CancelledError:  [_Derived_]RecvAsync is cancelled.", "unknown", "runtime log"),
+        (
+            "UnknownError: 2 root error(s) found.\n  (0) Cancelled: x\n  (1) Unknown: the first",
+            "unknown",
+            "the first",
+        ),
+        ("RuntimeError: expected scalar type Half but found Float", "program-error", "dtype"),
+    ],
+)
+def test_the_answer_is_useful_where_no_cause_is_sure(log, cause, said):
+    found = explain(log)
+    assert (found.cause, said in as_text(found)) == (cause, True)
+    assert "is fine" not in as_text(found)

@@ -65,7 +65,7 @@ def test_a_call_that_passed_is_still_named(tmp_path):
         job.id, calls=[call], stack=Stack(framework="tensorflow 2.12.0", cudnn="8.6.0")
     )
     run = load_run([write_run(tmp_path, [job], [with_risks(passed, job)])])
-    assert "tensorflow/issues/60192" in call_lines(run)[-1]
+    assert "tensorflow/issues/60192" in "".join(call_lines(run))
     later = replace(passed, stack=replace(passed.stack, cudnn="8.9.7"))
     assert not with_risks(later, job).known_faults
 

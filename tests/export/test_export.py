@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from repro.analysis.rates import exposure
+from repro.cases import variables
 from repro.cases.matrix import load_matrix
 from repro.common.paths import PACKAGE
 from repro.export.bug_report import Material, Scrubber, bug_report
@@ -123,12 +124,13 @@ def test_the_bug_report_has_the_facts_and_no_names(project):
 def test_no_secret_reaches_the_report_and_common_logins_stay_words(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "inherited-value")
     monkeypatch.setenv("PWD", "/opt/job")
+    monkeypatch.setattr(variables, "_own", variables._own.__wrapped__)  # read once in the product
     monkeypatch.setattr(getpass, "getuser", lambda: "nvidia")
     env = {"DB_PATH": "postgres://me:typed-value@db/x", "PYTHONPATH": "/home/first-user/lib"}
     model = case(**TINY, env=env)
     crash = attempt(model.id, tail="inherited-value on NVIDIA A100 in /opt/job", **CRASH)
     report = bug_report(Material(model, [crash], exposure([crash]), model, script(model)))
-    assert "hidden on NVIDIA A100 in /opt/job" in report
+    assert "*************** on NVIDIA A100 in /opt/job" in report
     assert not any(text in report for text in ("typed-value", "first-user"))
 
 

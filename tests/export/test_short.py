@@ -151,3 +151,17 @@ def test_the_long_script_is_written_if_only_it_fails(project):
     project.run(code=1)
     assert "fails as the case did" in project.repro("export", "--run=results")
     assert "JOB = " in (project.folder / "export/reproduce.py").read_text()
+
+
+def test_it_pins_the_build_with_its_index_and_the_libraries_that_loaded():
+    stack = Stack(framework="torch 2.8.0+cu126", cuda="12.6", cudnn="9.10.2", cublas="12.6.4")
+    text = short(case(model="imdb", framework="torch", tier="gpu"), stack)
+    block = tomllib.loads(re.sub(r"(?m)^# ", "", text.split("# ///")[1].removeprefix(" script")))
+    uv = block["tool"]["uv"]
+    assert block["dependencies"][0] == "torch==2.8.0+cu126"
+    assert uv["override-dependencies"] == [
+        "nvidia-cublas-cu12==12.6.4.*",
+        "nvidia-cudnn-cu12==9.10.2.*",
+    ]
+    assert uv["sources"]["torch"]["index"] == uv["index"][0]["name"]
+    assert uv["index"][0]["url"].endswith("/whl/cu126")

@@ -57,7 +57,7 @@ def test_a_case_is_judged_by_the_memory_that_is_free(
     assert reason in out
     if reason:
         gate = project.json("report", "results", "--gate", code=5)["gate"]
-        assert any("Did not fit" in caveat for caveat in gate["caveats"])
+        assert "it was too big to run" in [each["reason"] for each in gate["objections"]]
 
 
 @pytest.mark.parametrize(

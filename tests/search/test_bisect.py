@@ -65,6 +65,8 @@ def test_seeded_searches_are_right_cheap_and_honest():
     assert usual["cost"] <= 300
     assert usual["rounds"] <= 2.5 * usual["switches"]
     assert rare["right"] >= 0.9
+    sure = simulate(60, 1, 1)
+    assert (sure["right"], sure["attempts"] < 13.5) == (1, True)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import random
+import re
 import sys
 
 import pytest
@@ -49,7 +50,13 @@ def test_a_real_shrink_resumes_and_keeps_to_its_signature(project):
     logs = sorted(project.folder.glob("shrink/runs/*/logs/*"))
     assert project.json("shrink", "--run=results") == result
     assert sorted(project.folder.glob("shrink/runs/*/logs/*")) == logs
+    for source in ("results", "shrink"):  # either way, the report has the shrink's attempts
+        project.repro("export", f"--run={source}", f"--out=of-{source}", "--budget=0.000001s")
+        report = (project.folder / f"of-{source}/bug-report.md").read_text().replace("\\", "")
+        assert re.search(r"seq_length 6 passes \(\d+ attempts\) and 7 fails", report)
+        assert int(re.search(r"often:\*\* (\d+) failures", report)[1]) > 4
     assert "(SIGABRT)" in project.run("--matrix=shrink/smallest.toml", code=1)
+    assert not (project.folder / ".pytest_cache").exists()
 
 
 def test_attempts_of_another_interpreter_are_not_reused(project):

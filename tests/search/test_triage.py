@@ -114,6 +114,13 @@ def test_only_changes_that_apply_are_tried_the_likeliest_first():
     assert set(tried(small)) == {"framework", "seq_length", "units", "cell", "deterministic"}
 
 
+def test_a_known_faults_fix_is_tried_first_and_another_framework_last():
+    failing = case(model="stacked", framework="tensorflow", mask="right")
+    failed = attempt(failing.id, explained_by=["mask-dropped"], **CRASH)
+    found = [own[0].value for own in variants(failing, failed, [], ["keras==3.15.1"])]
+    assert (found[0], found[-1]) == ("keras==3.15.1", "torch")
+
+
 def test_float32_is_tried_in_place_of_autocast():
     half = case(model="lstm-256", framework="torch", precision="bfloat16", autocast=True)
     assert tried(half)["precision"] == ["float32"]
@@ -180,11 +187,11 @@ def test_a_real_crash_is_triaged_across_ctrl_c_and_reaches_both_reports(project)
     project.matrix(TINY | {"seq_length": 8, "env": planted("length-7")})
     project.run(code=1)
     journal = next(project.folder.glob("results/*/journal.jsonl"))
-    first = project.start("triage", "--run=results")
+    first = project.start("triage", "--run=results", "--program")
     assert "trying" in first.stderr.readline()
     first.send_signal(signal.SIGINT)
     assert "it was interrupted" in project.finish(first, 2)
-    result = project.json("triage", "--run=results")
+    result = project.json("triage", "--run=results", "--program")
     assert by_change(result) == {
         **dict.fromkeys(["seq_length", "cell", "framework"], "stops"),
         **dict.fromkeys(["batch_size", "units", "deterministic", "isolation"], "persists"),
@@ -206,12 +213,19 @@ def test_a_real_crash_is_triaged_across_ctrl_c_and_reaches_both_reports(project)
 def test_a_watched_program_is_changed_without_an_edit(project):
     code = "import os, torch; torch.are_deterministic_algorithms_enabled() or os.abort()"
     project.repro("watch", "-m", "cpu", "--", sys.executable, "-c", code, code=1)
-    result = project.json("triage", "--run=results")
+    result = project.json("triage", "--run=results", "--program")
     assert by_change(result) == {"deterministic": "stops"}
     said = project.stderr
     assert said.index("rerun your program about") < said.index("trying")
     assert "first answer: deterministic = true stops it" in said
     assert "torch.use_deterministic_algorithms(True)" in result["workaround"]["lines"]
+
+
+def test_with_no_terminal_a_program_is_not_rerun_unasked(project):
+    project.matrix(python("job", "open('checkpoint', 'a').write('x'); exit(1)"))
+    project.run(code=1)
+    assert "--program" in project.repro("triage", "--run=results", code=5)
+    assert (project.folder / "checkpoint").read_text() == "x"
 
 
 BLOCKS = "import os, time; time.sleep(0.05); os.environ.get('CUDA_LAUNCH_BLOCKING') or os.abort()"
@@ -221,13 +235,13 @@ def test_a_command_survives_a_dead_machine(project, gpus):
     (gpus / "count").write_text("2")
     project.matrix(python("job", BLOCKS))
     project.run(tier="gpu", code=1)
-    first = project.start("triage", "--run=results")
+    first = project.start("triage", "--run=results", "--program")
     while "CUDA_LAUNCH_BLOCKING" not in first.stderr.readline():
         assert first.poll() is None
     time.sleep(0.1)
     first.kill()
     first.wait()
-    result = project.json("triage", "--run=results")
+    result = project.json("triage", "--run=results", "--program")
     persists = dict.fromkeys(["card", "precision", "memory_growth"], "persists")
     assert by_change(result) == {"env": "stops", **persists}
     assert result["workaround"]["lines"] == ["export CUDA_LAUNCH_BLOCKING=1"]
@@ -238,36 +252,41 @@ def test_it_stops_at_an_unhealthy_card(project, gpus):
     project.matrix(python("job", "import os; os.abort()"))
     project.run(tier="gpu", code=1)
     (gpus / "corrupt0").write_text("1")
-    result = project.json("triage", "--run=results", code=5)
+    result = project.json("triage", "--run=results", "--program", code=5)
     assert "is out of the run" in result["stopped"]
     assert (result["finished"], result["experiments"]) == (False, [])
 
 
 def test_an_illegal_access_gets_one_attempt_under_the_sanitizer(project, gpus):
     tool = project.folder / "compute-sanitizer"
-    said = "echo $2 $PYTORCH_NO_CUDA_MEMORY_CACHING"
+    said = "echo $2 $3 $4 $PYTORCH_NO_CUDA_MEMORY_CACHING $TF_GPU_ALLOCATOR"
     tool.write_text(f"#!/bin/sh\n{said} >> {tool}.runs\necho '=========     at guilty(int)+0x10'")
     tool.chmod(0o755)
     project.env["PATH"] += f":{project.folder}"
     project.matrix(python("job", "exit('CUDA error: an illegal memory access was encountered')"))
     project.run(tier="gpu", code=1)
-    assert project.json("triage", "--run=results")["kernel"] == "guilty(int)"
-    assert tool.with_suffix(".runs").read_text() == "--report-api-errors=no 1\n"
+    assert project.json("triage", "--run=results", "--program")["kernel"] == "guilty(int)"
+    assert (
+        tool.with_suffix(".runs").read_text()
+        == "--report-api-errors=no --launch-timeout=0 --target-processes=all 1 cuda_malloc\n"
+    )
 
 
 def test_a_failure_that_has_gone_and_a_run_with_none(project):
     project.matrix({"name": "job", "command": ["test", "-e", "mended"]})
     project.run(code=1)
     (project.folder / "mended").touch()
-    assert "did not fail in this way again" in project.repro("triage", "--run=results", code=1)
+    assert "did not fail in this way again" in project.repro(
+        "triage", "--run=results", "--program", code=1
+    )
     (project.folder / "mended").unlink()  # a finished triage is not replayed
-    assert json.loads(project.repro("triage", "--run=results", "--json"))["reproduced"]
+    assert json.loads(project.repro("triage", "--run=results", "--program", "--json"))["reproduced"]
     assert "stopped before" in project.repro(
-        "triage", "--run=results", "--budget=0.000001s", code=5
+        "triage", "--run=results", "--program", "--budget=0.000001s", code=5
     )
     (kept,) = project.folder.glob("results/*/triage/*/triage.json")
     assert json.loads(kept.read_text())["finished"]
     (project.folder / "mended").touch()
     project.run()
-    project.repro("triage", "--run=results", code=4)
+    project.repro("triage", "--run=results", "--program", code=4)
     assert "no case failed" in project.stderr

@@ -9,7 +9,10 @@ import pytest
 from repro.gpu.devices import Machine
 from repro.gpu.messages import CudaCards, Gpu
 from repro.stacks.builds import has_code_for
-from repro.stacks.doctor import examine_machine
+from repro.stacks.doctor import examine_machine, rules_out
+from repro.stacks.environment import Environments
+from repro.stacks.install import Install
+from repro.worker.protocol import Surveyed
 from tests.support.standin import compile_library
 
 TORCH = """
@@ -174,3 +177,17 @@ def test_windows_warnings(monkeypatch, driver, causes):
 )
 def test_which_code_runs_on_which_gpu(architecture, capability, runs):
     assert has_code_for([architecture], capability) == runs
+
+
+def test_an_old_card_beside_a_good_one_is_named_and_can_be_left_out(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    old = Gpu(index=0, uuid="GPU-old", name="GT 710", capability=(3, 5))
+    good = Gpu(index=1, uuid="GPU-good", name="RTX 3090", capability=(8, 6))
+    both = Machine(gpus=[old, good])
+    assert both.usable == [good, old]  # as a program that is given both numbers them
+    facts = Surveyed(installed=True, architectures=("sm_86",))
+    (found,) = rules_out(Install(Environments({}).named("torch"), facts), both.usable, both)
+    assert ("GT 710" in found.message, "CUDA_VISIBLE_DEVICES=GPU-good " in found.fix) == (
+        True,
+        True,
+    )

@@ -81,8 +81,8 @@ def test_models_use_it_and_a_cudnn_that_does_not_load_is_no_pass(project, index)
 
 def test_watch_and_then_triage_keep_the_release(demo):
     demo.repro("watch", "-m", "cpu", "--with=demo==2.0", "--", *SAYS["command"], code=1)
-    assert demo.json("triage", "--run=results")["reproduced"]
-    demo.json("triage", "--run=results", "--with=demo==1.0", "--budget=6s", code=1)
+    assert demo.json("triage", "--run=results", "--program")["reproduced"]
+    demo.json("triage", "--run=results", "--program", "--with=demo==1.0", "--budget=6s", code=1)
 
 
 @pytest.mark.parametrize(

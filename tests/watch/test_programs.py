@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from repro.watch.kernels import _from_spec
 from repro.watch.processes import Death, WatchedProcess, first_to_die
 
 BIN = Path(sys.executable).parent
@@ -52,6 +53,33 @@ def test_under_torchrun_the_call_is_that_of_the_rank_that_died_first(project, de
     (attempt,) = project.attempts()
     assert (attempt["last_call"]["seq_length"], attempt["steps"]) == (9, 3)
     assert (attempt["ending"], "died in   rank 1" in out) == (ending, True)
+
+
+def test_a_hung_rank_is_told_from_the_one_that_waits_for_it(project):
+    torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"
+    local = "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
+    # The limit runs from the first call on, by when both ranks have started.
+    command = *torchrun, *local, program(project, RANKS), "time.sleep(999)"
+    out = project.watch(*command, options=["--stall-timeout=4s"], code=1)
+    assert re.search(r"hung in +rank 1, \S+train.py:13", out)
+    assert re.search(r"waiting +rank 0, \S+train.py:14", out)
+
+
+def test_a_notebook_needs_ipython_and_takes_options_after_its_name(project):
+    (project.folder / "n.ipynb").write_text('{"cells": [{"cell_type": "code", "source": "1"}]}')
+    (project.folder / "IPython.py").write_text("raise ImportError")
+    project.repro("watch", "-m", "cpu", "n.ipynb", f"--python={sys.executable}", code=4)
+    assert "has no IPython" in project.stderr
+    assert not (project.folder / "results").exists()
+
+
+def test_a_kernels_variables_are_expanded_as_jupyter_does(tmp_path, monkeypatch):
+    (spec := tmp_path / "kernels/mine").mkdir(parents=True)
+    env = {"PATH": "/x:${HOME}", "OTHER": "${NO_SUCH}"}
+    (spec / "kernel.json").write_text(json.dumps({"argv": [sys.executable], "env": env}))
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
+    monkeypatch.setenv("HOME", "/me")
+    assert _from_spec("mine").env == {"PATH": "/x:/me", "OTHER": "${NO_SUCH}"}
 
 
 def test_a_survivor_that_torchrun_ends_is_not_blamed_though_it_is_missed_first():
@@ -117,7 +145,7 @@ loss.backward()
 
 
 @pytest.mark.parametrize(("target", "code"), [("nan", 1), ("1", 0)])
-def test_weights_must_be_finite_at_the_end_and_two_optimizers_make_one_step(project, target, code):
+def test_weights_must_stay_finite_and_two_optimizers_make_one_step(project, target, code):
     body = """
 def main():
     dense = torch.nn.Linear(4, 1)
@@ -130,7 +158,7 @@ main()
 """
     project.watch(program(project, body), target, code=code)
     (attempt,) = project.attempts()
-    assert (attempt["outcome"], attempt["steps"]) == (["passed", "wrong-result"][code], 4)
+    assert (attempt["outcome"], attempt["steps"]) == [("passed", 4), ("wrong-result", 1)][code]
 
 
 def test_compiled_and_exported_models_give_what_they_give_unwatched(project):

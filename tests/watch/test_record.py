@@ -94,7 +94,7 @@ def test_by_default_its_layers_are_rebuilt_together_and_checked(project):
     out = project.watch(program(project, "NAN = 0" + LOOP), options=options, check=True)
     (made,) = project.attempts()
     assert (made["steps"], len(made["watched"]["checked"]), "float64" in out) == (9, 1, True)
-    assert (project.folder / "m.toml").read_text().count("[[cases]]") == 1
+    assert (project.folder / "m.toml").read_text().count("[models.") == 1
 
     plant = "import torch\nright = torch.nn.GRU.forward\n"
     plant += "torch.nn.GRU.forward = lambda *a: (right(*a)[0] * 1.01, right(*a)[1])"

@@ -92,7 +92,7 @@ def test_a_torch_program_is_recorded_and_unchanged(project):
     ]
     assert attempt["last_call"]["why_not"] == "it ran on the CPU"
     assert "GRU: input 24, units 7, length 11, batch 3, float32, packed, training" in out
-    assert "PASSED: 3 passed" in project.run()
+    assert "PASSED: 2 passed" in project.run()  # the two layers that feed each other are one case
     assert not any(
         case.unsupported for case in load_matrix(str(project.folder / "m.toml"), ["gpu"])
     )

@@ -79,7 +79,9 @@ def test_triage_shrink_export_report_and_the_gate(project):
     project.patience = 1200  # under Wine, torch takes 10 s to start for each attempt
     project.matrix(TINY | {"seq_length": 8, "steps": 1, "env": planted("length-7")})
     assert "crashed at" in project.run(code=1)
-    assert "stops" in project.repro("triage", "--run=results", "--no-download", "--budget=3m")
+    assert "stops" in project.repro(
+        "triage", "--run=results", "--program", "--no-download", "--budget=3m"
+    )
     project.repro("shrink", "--run=results")
     assert "seq_length = 7" in (project.folder / "shrink/smallest.toml").read_text("utf-8")
     assert "fails as the case did" in project.repro("export", "--run=shrink")

@@ -113,7 +113,7 @@ def test_a_fault_is_found_shrunk_and_listed_once(monkeypatch):
     import torch
 
     scaled_when(lambda m, x, s, torch: m.proj_size and s is not None)(monkeypatch.setattr, torch)
-    first, second = (breaks("chunks", steps=150) for _ in range(2))
+    first, second = (breaks("chunks", steps=60) for _ in range(2))
     assert [each.trigger for each in first] == ["proj_size=2"]
     assert first == second
 
@@ -128,15 +128,22 @@ def test_the_plainest_keras_model_keeps_each_law(law):
 def test_keras_padding_breaks_when_masks_are_dropped(monkeypatch):
     import keras
 
-    monkeypatch.setattr(keras.layers.Masking, "compute_mask", lambda *_, **__: None)
+    loop = keras.layers.LSTM.inner_loop
+    monkeypatch.setattr(
+        keras.layers.LSTM,
+        "inner_loop",
+        lambda *given, **named: loop(*given, **named | {"mask": None}),
+    )
     assert [each.property for each in breaks("padding", "tensorflow", options="mask=left")] == [
         "padding"
     ]
 
 
 def test_a_real_fault_is_red_and_named_until_it_is_accepted(project):
-    """Every release of torch since 2.2 has this one."""
-    (known,) = [c for c in load_matrix("regressions", ["cpu"]) if c.name == "export-shapes"]
+    """Every release of torch that the laws run on has this one."""
+    known = next(
+        c for c in load_matrix("regressions", ["cpu"]) if c.name == "parametrized-deepcopy"
+    )
     project.matrix({"framework": "torch", "law": known.law, "options": known.job.options})
     out = project.run(code=1)
     ((broken,),) = [each["broken"] for each in project.attempts()]

@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 
+from repro.cases.matrix import load_matrix
 from repro.worker.protocol import PROPERTIES, Stop
 from tests.support.healthy import alarms, drawn
 from tests.support.worker import DENSE, DROPOUT, GRU, attempted, broken, own
@@ -234,7 +235,9 @@ def test_a_broken_property_is_named(monkeypatch, capsys, name, words, plant, job
 
 
 def test_every_property_has_its_fault():
-    assert {each[0] for each in FAULTS} == set(PROPERTIES)
+    """tests/worker/test_laws.py and tests/watch plant the rest."""
+    laws = {each.law for each in load_matrix("laws", ["cpu"])}
+    assert {each[0] for each in FAULTS} == set(PROPERTIES) - laws - {"record"} | {"padding"}
 
 
 def test_seeded_healthy_models_raise_no_alarm(framework):

@@ -17,7 +17,7 @@ def conclude(triage: Triage, on_gpu: bool, same_cudnn: bool, same_model: bool) -
     if not triage.reproduced:
         return Conclusion("unknown", "the unchanged case did not fail in this way again")
     # What a program itself did outweighs what its rebuilt call did.
-    ordered = sorted(triage.experiments[::-1], key=lambda each: each.on == "program")
+    ordered = sorted(triage.experiments, key=lambda e: (e.on == "program", e.verdict == "stops"))
     verdicts = {each.change: each.verdict for each in ordered}
     stops, persists = ({k for k, v in verdicts.items() if v == w} for w in ("stops", "persists"))
     if triage.chased.cause == "out-of-memory":  # another card or path may simply leave more room

@@ -51,7 +51,9 @@ def hook(keras: Any) -> None:
         watch_capture.hook(keras)
         if keras.backend.backend() == "tensorflow":
             _wrap(
-                type(sys.modules["tensorflow"].function(bool)), "__call__", watch_capture.counting
+                type(sys.modules["tensorflow"].function(lambda: 0)),
+                "__call__",
+                watch_capture.counting,
             )
         _wrap(layers.Embedding, "call", watch_capture.embedding)
     kernels = sys.modules.get("keras.src.backend.tensorflow.rnn")
