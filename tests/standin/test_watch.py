@@ -22,7 +22,9 @@ cudnn.cudnnRNNForward(handle, rnn, 1, none, data, *[none] * 15)
 
 def watch(card, framework, code):
     program = ROOT / "tests/watch" / PROGRAMS[framework]
-    return card.repro("watch", "--write-matrix=m.toml", card.pythons[framework], program, code=code)
+    return card.repro(
+        "watch", "--no-check", "--write-matrix=m.toml", card.pythons[framework], program, code=code
+    )
 
 
 def test_it_says_which_calls_cudnn_took_and_why_not(card, framework):

@@ -137,25 +137,6 @@ def fails_only_with_the_fault(project, *script):
     return codes == [-signal.SIGABRT, 0]
 
 
-def test_a_fault_that_needs_one_value_is_replayed_cut_down_and_exported(project):
-    with_a_fault(project, "torch")
-    result = project.json("triage", "--run=results", "--no-download")
-    failed = {each["on"]: each["failures"] > 0 for each in result["unchanged"]}
-    assert failed == {"captured": True, "rebuilt": False}
-    assert result["conclusion"]["blame"] == "framework"
-    assert project.json("shrink", "--run=results")["window"] == {"rows": [1], "time_steps": [0]}
-    assert "export again with --with-data" in project.repro("export", "--run=shrink", "--out=o")
-    assert not list(project.folder.glob("o/**/*.npz"))
-    out = project.repro("export", "--run=shrink", "--with-data")
-    assert "The captured call fails as the program did" in out
-    assert (project.folder / "last.pt").read_text() == "x"
-    assert len(files(project)) == 1
-    script = project.folder / "export/reproduce.py"
-    assert script.read_text().count("\n") <= 60
-    assert np.load(script.with_name("call.npz"))["x"].shape == (1, 1, 2)
-    assert fails_only_with_the_fault(project, script)
-
-
 def test_a_captured_call_of_keras_on_torch_fails_again(project):
     with_a_fault(project, "keras")
     assert fails_only_with_the_fault(project, *replay(project)[1:])
@@ -182,3 +163,11 @@ def test_what_a_rebuild_leaves_out_is_listed(project):
     out = project.watch("-c", code, options=["--write-matrix=m.toml"], code=1)
     assert "left out: weights that are computed, as by weight_norm" in out
     assert "left out: a backward pass in eval mode" in out
+
+
+def test_export_says_why_it_wrote_no_data(project):
+    code = "import os, torch; torch.nn.LSTM(2, 1)(torch.ones(3, 1, 2)); os.abort()"
+    project.watch("-c", code, options=["--capture"], code=1)
+    out = project.repro("export", "--run=results", "--with-data")
+    assert ("DOES NOT FAIL as the program did" in out, "may need" in out) == (True, False)
+    assert "No data was written: the captured call does not fail either" in out

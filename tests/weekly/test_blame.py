@@ -24,3 +24,15 @@ def test_only_in_one_framework(card):
 def test_everywhere(card):
     failing(card, STANDIN_FAULT="exit:1:segv")
     assert triage(card)[:2] == ({"tier"}, "driver")
+
+
+def test_only_in_cudnn(card):
+    card.pythons = {"torch": card.pythons["torch"]}
+    failing(card, STANDIN_FAULT="backward:1:5000")
+    stops, blame, result = triage(card)
+    assert (stops, blame) == ({"cudnn", "tier"}, "cudnn")
+    assert result["workaround"]["lines"] == ["torch.backends.cudnn.enabled = False"]
+    assert "in 3 of 3 attempts" in card.repro("export", "--run=results")
+    report = (card.folder / "export/bug-report.md").read_text()
+    for part in ["CUDA_LAUNCH_BLOCKING=1`:", "hiddenSize", "cudnn = false", "cuDNN version"]:
+        assert part in report

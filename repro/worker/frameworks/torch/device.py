@@ -63,7 +63,8 @@ class OnTorch(Trainer):
             raise Stop("not-run", f"torch {torch.__version__} has no LSTM with projections")
         if job.limits_memory:
             _limit_memory(job)
-        cls.allow_tf32(job.precision != "float32")
+        if not job.law:  # whose scripts set all that they need
+            cls.allow_tf32(job.precision != "float32")
         if job.deterministic:
             be_deterministic()
         torch.manual_seed(job.seed)
