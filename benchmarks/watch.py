@@ -31,9 +31,12 @@ def in_torch():
     x, state = torch.ones(1, 1, 1, device=device), torch.zeros(1, 1, 1, device=device)
     arguments = x, state, layer._flat_weights, True, 1, 0.0, True, False, False
     calls = torch._VF.rnn_tanh, torch.rnn_tanh
-    forward = added(*(lambda call=call: call(*arguments) for call in calls))
-    both = added(*(lambda call=call: call(*arguments)[0].backward(x) for call in calls))
+    steps = [lambda call=call: call(*arguments)[0].backward(x) for call in calls]
+    by_hand = added(*steps)  # until an optimizer is seen, the weights are read to count steps
     optimizer = torch.optim.SGD(layer.parameters(), 0.1)
+    optimizer.step()
+    forward = added(*(lambda call=call: call(*arguments) for call in calls))
+    both = f"{added(*steps)}, or {by_hand} with no optimizer"
     (hook,) = _global_optimizer_post_hooks.values()
     step = added(lambda: hook(optimizer), lambda: None)
     print(f"cost: torch: a call {forward}, with its backward pass {both}; a step {step}")
@@ -74,10 +77,10 @@ else:
     for name in FRAMEWORKS:
         with project() as folder:
             command = Environments({}).named(name).interpreter, __file__, "inside", name
-            printed = folder.repro("watch", "-m", TIER, "--", *command)
+            printed = folder.repro("watch", "-m", TIER, "--no-check", "--", *command)
             print(printed.partition("cost: ")[2].splitlines()[0])
             if name == "torch":
                 steps = [command[0], __file__, "inside", "steps"]
-                for option in ([], ["--capture"]):
+                for option in (["--no-check"], ["--no-check", "--capture"]):
                     printed = folder.repro("watch", "-m", TIER, *option, "--", *steps)
                     print(*option, printed.partition("cost: ")[2].splitlines()[0])

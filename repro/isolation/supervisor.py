@@ -86,7 +86,7 @@ def supervise(
     readers = [
         threading.Thread(target=pump, args=p, daemon=True) for p in pipes if p[0] is not None
     ]
-    code = timeout = None
+    code = timeout = stopped_by = None
     try:
         for reader in readers:
             reader.start()
@@ -101,7 +101,7 @@ def supervise(
                 if limit:
                     kept = progress.output.kept()
                     timeout = Timeout(limit, progress.snapshot(), kept, time.time())
-                    decided(Ending(None, timeout, process.stopped_by))
+                    decided(Ending(None, timeout, stopped_by := process.stopped_by))
                     progress.locate_hang(timeout.told)
                     process.ask_to_end()
                     break
@@ -115,7 +115,7 @@ def supervise(
         for reader in filter(threading.Thread.is_alive, readers):
             reader.join(5)  # a survivor could hold its pipe open for ever
         progress.look(last=True)
-    return Ending(code, timeout, process.stopped_by, survived)
+    return Ending(code, timeout, stopped_by if timeout else process.stopped_by, survived)
 
 
 def pump(pipe: int, take: Callable[[bytes], None], close: bool = True) -> None:

@@ -32,6 +32,8 @@ def fatal_case(program: Case, failed: Attempt) -> Case:
         )
     if failed.phase == "check":
         return checked_case(program, failed.watched.in_flight)
+    if "record" in failed.properties and failed.watched.chains:  # no call was fatal
+        return checked_case(program, chains_to_check(failed.watched.chains)[0])
     # A case goes through cuDNN whole or not at all, and cuDNN's part is the suspect.
     step = [call for call in failed.watched.in_flight if call.cudnn] or failed.watched.in_flight
     last = failed.last_call if failed.last_call.cudnn == step[-1].cudnn else step[-1]
@@ -47,6 +49,7 @@ def same_failure(failed: Attempt) -> Signature:
         failed.outcome,
         failed.cause,
         failed.ending,
+        "check" if "record" in failed.properties else None,
         broken=failed.properties * (failed.phase == "check"),
     )
 

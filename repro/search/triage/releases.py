@@ -84,7 +84,7 @@ class Consent:
         if self.download is False:
             return False
         self.say(
-            "it resembles a known fault, so the releases that lack it are the first to try:"
+            "that is the first to try:"
             if first
             else "all that needs no download is done; these releases are left to try:"
         )

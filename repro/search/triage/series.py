@@ -36,7 +36,9 @@ class Series:
             Arm(1 + len(rest), waits=first.change.key == "with" and needs_download(first.case))
             for first, *rest in variants
         ]
-        self.trial = Trial(arms, tests=sum(arm.values for arm in arms))
+        for arm, (first, *_) in zip(arms, variants, strict=True):
+            arm.weight = sum(map(len, variants)) if first.is_fix else 1  # so it needs fewer passes
+        self.trial = Trial(arms, tests=sum(arm.values * arm.weight for arm in arms))
         self.not_tried: dict[int, str] = {}
         self.attempts: dict[str, list[Attempt]] = defaultdict(list)  # by case
         self._told: set[int] = set()

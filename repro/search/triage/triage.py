@@ -155,12 +155,14 @@ def _series(
 
 def _allow_fixes(every: Sequence[Series], fixes: list[str], consent: Consent, python: str) -> None:
     """Unlike other releases, these are downloaded before all else."""
+    for pin in fixes[:1]:
+        consent.say(f"it resembles a known fault, whose fix is: pip install {pin}")
     lacking = [pin for pin in fixes if any(pin in series.downloads for series in every)]
     if lacking and consent.to_download(lacking, python, first=True):
         for series, pin in itertools.product(every, lacking):
             series.allow_download(pin, None)
     elif lacking:
-        consent.say(f"the known fix, untried without --download: pip install {lacking[0]}")
+        consent.say("to have that confirmed, give --download")
 
 
 def _run(
@@ -259,7 +261,7 @@ def _summarise(triage: Triage, every: Sequence[Series], selected: Selected) -> N
     fixes = [p for p in known_fixes(selected.failure) if p not in tried] if selected.failure else []
     if (
         fixes
-        and failing
+        and (failing or triage.stopped)
         and (not best or changes()[best.change].drawback > changes()["with"].drawback)
     ):
         cost = "not measured: this is a known fault's fix, and --download would try it"

@@ -27,6 +27,7 @@ class Arm:
 
     values: int = 1
     value: int = 0  # which of them
+    weight: int = 1  # in the sharing of the chance of a false stop
     verdict: Effect | None = None
     passes: int = 0
     exposure: float = 0.0  # the passes, in units of an unchanged attempt
@@ -105,7 +106,7 @@ class Trial:
             # Without this last failure: waiting for it would make the rate look higher.
             beside = self.rounds[arm.since : -1]
             arm.chance = chance_of(arm.exposure, sum(beside), len(beside))
-        if arm.chance <= FALSE_STOPS / self.tests:
+        if arm.chance <= FALSE_STOPS * arm.weight / self.tests:
             arm.verdict = "stops"
         elif arm.passes >= _MOST_ATTEMPTS:
             arm.verdict = "unclear"
