@@ -2,7 +2,7 @@
 #SBATCH --job-name=repro
 #SBATCH --requeue
 #SBATCH --open-mode=append
-#SBATCH --mem=16G
+#SBATCH --mem=24G
 # One shard. submit.sh gives it TONIGHT, HISTORY and SHARDS.
 set -euo pipefail
 options=(--shard="$SLURM_ARRAY_TASK_ID/$SHARDS" --results="$TONIGHT")

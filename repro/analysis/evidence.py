@@ -1,6 +1,5 @@
 """All that some folders show: each attempt once, summed by its work and its stack."""
 
-import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
@@ -12,6 +11,7 @@ from repro.analysis.rates import Exposure, exposure
 from repro.analysis.verdict import STATUSES, conclude, problems, status, why_nothing_ran
 from repro.analysis.worth import Worth, is_like, same_stack, worth
 from repro.cases.case import Case, Command, without_settings
+from repro.common.paths import from_here
 from repro.outcomes.vocabulary import Signature, Tier
 from repro.records.journal import Attempt, Excuse, Opened, Stack
 from repro.store.finding import NO_RUN, Found, find, machine_folders
@@ -265,7 +265,7 @@ def _summed(runs: Sequence[Digest]) -> dict[str, dict[Stack, Shown]]:
     for item, run in (pair for pair in chosen.values() if pair[0].worth.kind != "nothing"):
         shown = summed[item.plan.work].setdefault(stack := item.stack, Shown(stack))
         if item.failure:
-            where = run.name, run.started, stack, item.id, os.path.relpath(run.folders[0])
+            where = run.name, run.started, stack, item.id, from_here(run.folders[0])
             kinds = {"fault": shown.faults, "refusal": shown.refusals, "mishap": shown.mishaps}
             kinds[item.worth.kind].append(Fault(item.failure, item.excuse, item.key, *where))
         else:

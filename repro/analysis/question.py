@@ -18,7 +18,7 @@ from repro.analysis.target import Target
 from repro.analysis.worth import has_versions, installed
 from repro.cases.program import program_of
 from repro.outcomes.vocabulary import Tier
-from repro.records.journal import Stack
+from repro.records.journal import Opened, Stack
 
 _CLOCKS_DIFFER = 600.0  # seconds by which sound ones may
 NO_END = "the journal of {} has no end, so it may have held a failure"
@@ -125,6 +125,12 @@ def same_matrix(one: str, other: str) -> bool:
     return all(ours == theirs for ours, theirs in zip(a, b, strict=False))
 
 
+def _is_of_one_matrix(one: Opened, other: Opened) -> bool:
+    return (
+        one.path == other.path if one.path and other.path else same_matrix(one.matrix, other.matrix)
+    )
+
+
 def _is_named(run: Digest, matrices: Sequence[str]) -> bool:
     own = run.header.path or run.header.matrix
     exact = [
@@ -153,16 +159,17 @@ def _by_matrix(runs: Sequence[Digest]) -> dict[tuple[object, Tier], list[Digest]
 def _refusals(runs: Sequence[Digest], target: Target) -> Iterator[tuple[str, Digest]]:
     """A run that never started is owed, until its matrix starts on its tier.
 
-    If no run has that matrix, its name may be mistyped, and any run on the tier will do.
+    If that matrix was never found, its name may be mistyped, and any run on the tier will do.
     """
     made = [run for run in runs if run.machines]
     for run in (run for run in runs if not run.machines):
         header = run.header
-        own = [each for each in made if same_matrix(each.header.matrix, header.matrix)]
+        own = [each for each in made if _is_of_one_matrix(each.header, header)]
         is_other_tier = target.tier and header.tiers and target.tier not in header.tiers
-        if is_other_tier or (own and not _is_named(own[-1], target.matrices)):
+        is_found = bool(own or header.path or header.digest)
+        if is_other_tier or (is_found and not _is_named([run, *own][-1], target.matrices)):
             continue
-        later = [each for each in own or made if each.started > run.started]
+        later = [each for each in (own if is_found else made) if each.started > run.started]
         if later and run.is_cut_off and header.driver == runs[-1].header.driver:
             yield NO_END.format(run.name), run
         elif not later or set(header.tiers) - {plan.tier for each in later for plan in each.plans}:

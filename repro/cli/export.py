@@ -28,6 +28,7 @@ def export(
     from repro.runner.replay import Search
     from repro.search.bisect import Bisect
     from repro.search.bisect_text import describe
+    from repro.search.pooling import edges, pooled_exposure
     from repro.search.selection import MAKE_A_CAPTURE, select
     from repro.watch.rebuild import assumptions
 
@@ -43,11 +44,11 @@ def export(
     known = Material(
         selected.case,
         selected.attempts,
-        selected.exposure(),
+        pooled_exposure(selected),
         triage=selected.triage(),
         bisect=found,
         differences=differences,
-        edges=selected.edges(),
+        edges=edges(selected),
     )
     made = Export(
         known, Search(out, selected.settings(python or []), time.monotonic() + seconds, say)

@@ -14,6 +14,7 @@ import typer
 
 from repro.cli.common import Accept, Pins, option
 from repro.common.errors import InputError, InterruptedRunError, NothingToRunError
+from repro.common.paths import from_here
 from repro.common.wording import command_line, inert, parse_duration
 
 if TYPE_CHECKING:
@@ -133,7 +134,7 @@ def watch(
             "repro",
             "watch",
             "--against",
-            os.path.relpath(stored.folders[0]),
+            from_here(stored.folders[0]),
             "--",
             *hidden_arguments(typed),
         ]

@@ -20,3 +20,9 @@ def cache_folder() -> Path:
     """Never REPRO_CACHE itself, which may hold the user's own files."""
     chosen = os.environ.get("REPRO_CACHE")
     return (Path(chosen, _NAME) if chosen else user_cache_path(_NAME)).resolve()
+
+
+def from_here(path: Path | str) -> str:
+    """As a user would type it. On Windows, a path on another drive has no relative form."""
+    whole = Path(path).absolute()
+    return str(whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole)

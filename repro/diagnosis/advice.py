@@ -1,4 +1,4 @@
-"""A signature's advice, in the words of one framework and with one log's versions."""
+"""A symptom's advice, in the words of one framework and with one log's versions."""
 
 import contextlib
 import re
@@ -8,7 +8,7 @@ import msgspec
 
 from repro.common.versions import release
 from repro.diagnosis.clues import Clues
-from repro.diagnosis.signatures import LogSignature, Next, table
+from repro.diagnosis.symptoms import Next, Symptom, table
 from repro.outcomes.vocabulary import Cause
 
 COMMANDS: dict[Next, str] = {
@@ -22,13 +22,13 @@ _MOST_STEPS = 3
 _LIBRARY = re.compile(r"(?:lib)?(cudnn|cublas|cudart)\w*?(?:\.so\.|64_)(\d+)")
 
 
-def usual_signature(cause: Cause) -> LogSignature:
+def usual_symptom(cause: Cause) -> Symptom:
     """For a cause that is known without a log."""
-    usual = [each for each in table().signatures if each.advice and not each.name]
+    usual = [each for each in table().symptoms if each.advice and not each.name]
     return [each for each in usual if each.cause == cause][-1]
 
 
-def steps(signature: LogSignature, clues: Clues, signs: Collection[str] = ()) -> list[str]:
+def steps(symptom: Symptom, clues: Clues, signs: Collection[str] = ()) -> list[str]:
     """The first few that nothing rules out. `signs` are the conditions known to hold."""
     words = {name: value for name, value in msgspec.structs.asdict(clues).items() if value}
     for name, phrase in table().phrases.items():
@@ -36,15 +36,15 @@ def steps(signature: LogSignature, clues: Clues, signs: Collection[str] = ()) ->
     words |= _provider(clues.library or "")
     holding = {*signs, *_from_clues(clues)}
     found = []
-    for conditions, step in conditional_steps(signature):
+    for conditions, step in conditional_steps(symptom):
         if all((each.lstrip("!") in holding) != each.startswith("!") for each in conditions):
             with contextlib.suppress(KeyError):
                 found.append(step.format_map(words))
     return found[:_MOST_STEPS]
 
 
-def conditional_steps(signature: LogSignature) -> Iterator[tuple[list[str], str]]:
-    for line in signature.advice:
+def conditional_steps(symptom: Symptom) -> Iterator[tuple[list[str], str]]:
+    for line in symptom.advice:
         for step in table().lists[line[1:]] if line.startswith("@") else [line]:
             only = _CONDITIONS.match(step)
             yield (only[1].split(", "), step[only.end() :]) if only else ([], step)

@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from msgspec.structs import asdict, replace
 
 from repro.cases.variables import starred
-from repro.diagnosis.advice import size_signs, usual_signature
+from repro.diagnosis.advice import size_signs, usual_symptom
 from repro.diagnosis.clues import PATTERNS, Clues, capability_of, cuda_needed, read_clues
 from repro.diagnosis.known_faults import Facts, messages
 from repro.diagnosis.logtext import plain, printable
 from repro.diagnosis.shapes import SHAPE_SIGN, Found, find_shape, last_logged_shape
-from repro.diagnosis.signatures import (
+from repro.diagnosis.symptoms import (
     BEFORE_STATUS,
     Confidence,
-    LogSignature,
+    Symptom,
     all_at_once,
     any_of,
     compiled,
     named,
-    signatures,
     signs,
+    symptoms,
     table,
 )
 from repro.diagnosis.traces import TRACE_SIGN, Trace, telling, traces_in
@@ -57,7 +57,7 @@ class Diagnosis:
     confidence: Confidence
     evidence: list[str]
     shape: Found | None
-    signature: LogSignature  # whose advice holds
+    symptom: Symptom  # whose advice holds
     was_unknown: bool
     clues: Clues
     texts: frozenset[str]  # of known faults
@@ -91,7 +91,7 @@ def diagnose(
     scanner.feed("\n".join(["", *facts, ""]).encode(), last=True)
 
     texts = frozenset(text for pattern, text in messages().items() if pattern in scanner.groups)
-    found = [each for each in signatures() if each in scanner.found]
+    found = [each for each in symptoms() if each in scanner.found]
     if is_sound := is_sound or bool(texts):  # a framework's known fault can look like a mistake
         found = [e for e in found if (e.cause, e.confidence) != ("program-error", "medium")]
     cause, chosen = _weigh(found, at_least)
@@ -117,7 +117,7 @@ def diagnose(
         confidence=chosen[0].confidence if chosen else "low" if cause == "unknown" else "medium",
         evidence=[starred(_decoded(line)) for line in evidence],
         shape=scanner.shape,
-        signature=chosen[0] if chosen else usual_signature(cause),
+        symptom=chosen[0] if chosen else usual_symptom(cause),
         was_unknown=was_unknown,
         clues=clues,
         texts=texts,
@@ -140,7 +140,7 @@ def _decoded(line: str) -> str:
     return f"{line} [{found[1]} is CUDNN_STATUS_{name}]" if found and is_news else line
 
 
-def _weigh(found: list[LogSignature], at_least: Cause) -> tuple[Cause, list[LogSignature]]:
+def _weigh(found: list[Symptom], at_least: Cause) -> tuple[Cause, list[Symptom]]:
     rank = list(causes()).index
     cause = min([at_least, *(each.cause for each in found if not each.explains)], key=rank)
     direct = [each for each in found if each.cause == cause and not each.explains]
@@ -169,7 +169,7 @@ class _Scanner:
         self._among = among
         self._others = (*itertools.chain(*PATTERNS.values()), *messages(), *signs())
         self._all = (
-            *(each.pattern for each in signatures()),
+            *(each.pattern for each in symptoms()),
             *self._others,
             SHAPE_SIGN,
             TRACE_SIGN,
@@ -177,7 +177,7 @@ class _Scanner:
         )
         self.fatal: str | None = None  # the first such line
         self.traces: dict[str, Trace] = {}  # the last few, by their exception
-        self.found: dict[LogSignature, list[str]] = {}
+        self.found: dict[Symptom, list[str]] = {}
         self.groups: dict[bytes, bytes] = {}  # the first match of each of the others
         self.shape: Found | None = None
         self._carried = b""
@@ -194,9 +194,9 @@ class _Scanner:
         settled = len(text) if last else max(0, len(text) - _OVERLAP)
         if not last:
             settled = text.rfind(b"\n", max(0, settled - _OVERLAP), settled) + 1 or settled
-        for signature in signatures():
-            if signature.pattern in present:
-                lower = self._look_for(signature, text, lower, settled)
+        for symptom in symptoms():
+            if symptom.pattern in present:
+                lower = self._look_for(symptom, text, lower, settled)
         if _FATAL in present and not self.fatal and (match := compiled(_FATAL).search(lower)):
             start = text.rfind(b"\n", max(0, match.start() - 400), match.start() + 1) + 1
             line = text[max(start, match.start() - 400) : match.end() + 400].partition(b"\n")[0]
@@ -225,19 +225,19 @@ class _Scanner:
             if len(self.traces) > _MOST_TRACES:
                 del self.traces[next(iter(self.traces))]
 
-    def _look_for(self, signature: LogSignature, text: bytes, lower: bytes, settled: int) -> bytes:
+    def _look_for(self, symptom: Symptom, text: bytes, lower: bytes, settled: int) -> bytes:
         """Gives `lower` back, without what is harmless."""
-        pattern = compiled(signature.pattern)
-        wanted = signature.cause != "none" and signature.cause in (self._among or causes())
-        if wanted and signature not in self.found:
+        pattern = compiled(symptom.pattern)
+        wanted = symptom.cause != "none" and symptom.cause in (self._among or causes())
+        if wanted and symptom not in self.found:
             lines: dict[int, str] = {}  # by where the line ends
             for match in itertools.islice(pattern.finditer(lower), 3 * _EVIDENCE_LINES):
                 if match.start() < settled:
                     end = text.find(b"\n", match.end() - 1)
                     lines.setdefault(end, _line_around(text, *match.span()))
             if lines:
-                self.found[signature] = list(lines.values())
-        if signature.harmless:
+                self.found[symptom] = list(lines.values())
+        if symptom.harmless:
             return _blanked(lower, (match.span() for match in pattern.finditer(lower)))
         return lower
 

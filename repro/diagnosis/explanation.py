@@ -49,7 +49,7 @@ def as_text(diagnosis: Diagnosis) -> str:
 
 def _steps(diagnosis: Diagnosis) -> list[str]:
     signs = diagnosis.signs | {"resembles"} if _known(diagnosis) else diagnosis.signs
-    return advice.steps(diagnosis.signature, diagnosis.clues, signs)
+    return advice.steps(diagnosis.symptom, diagnosis.clues, signs)
 
 
 def _next(diagnosis: Diagnosis) -> str:
@@ -57,7 +57,7 @@ def _next(diagnosis: Diagnosis) -> str:
     option = next(silent, "--capture" * (diagnosis.cause == "none"))
     if option and diagnosis.cause in ("unknown", "none"):
         return f"repro watch {option} -- python train.py"
-    return advice.COMMANDS[diagnosis.signature.next]
+    return advice.COMMANDS[diagnosis.symptom.next]
 
 
 def _known(diagnosis: Diagnosis) -> list[KnownFault]:

@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from repro.common.errors import InputError, suggest
 from repro.common.versions import release
 from repro.diagnosis.clues import Clues
-from repro.diagnosis.signatures import wrappable
+from repro.diagnosis.symptoms import wrappable
 from repro.outcomes.vocabulary import Cause
 
 _BASES = {

@@ -2,7 +2,7 @@
 
 import re
 
-from repro.diagnosis.signatures import compiled
+from repro.diagnosis.symptoms import compiled
 
 _REPLACEMENTS = [
     (b"\0", b""),  # what is left of UTF-16 with no byte-order mark, as after PowerShell's `>>`

@@ -62,9 +62,9 @@ def with_advice(attempt: Attempt, case: Case, diagnosis: Diagnosis) -> Attempt:
     signs = {*diagnosis.signs, *(name for name, value in holds.items() if value)}
     if calls:
         signs |= set.intersection(*map(_size_signs, calls))
-    steps = advice.steps(diagnosis.signature, clues, signs)
+    steps = advice.steps(diagnosis.symptom, clues, signs)
     has_gpu = attempt.outcome == "fallback" and device == case.tier
-    return replace(attempt, advice=steps, next="triage" if has_gpu else diagnosis.signature.next)
+    return replace(attempt, advice=steps, next="triage" if has_gpu else diagnosis.symptom.next)
 
 
 def _size_signs(call: Facts) -> set[str]:

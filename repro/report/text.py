@@ -12,6 +12,7 @@ from rich.text import Text
 from repro.analysis.patterns import patterns
 from repro.analysis.rates import ASSUMPTION, Exposure, exposure
 from repro.analysis.verdict import Verdict, status
+from repro.common.paths import from_here
 from repro.common.versions import as_options, as_pins
 from repro.common.wording import command_line, counted, duration, inert, labelled, size
 from repro.diagnosis import advice
@@ -124,8 +125,7 @@ def next_command(failed: Attempt) -> str:
     if failed.next == "doctor":
         return "repro doctor"
     run = Path(failed.log).parents[1] if failed.log else Path("results")
-    run = run.relative_to(Path.cwd()) if run.is_relative_to(Path.cwd()) else run
-    return command_line(["repro", "triage", failed.case, "--run", str(run)])
+    return command_line(["repro", "triage", failed.case, "--run", from_here(run)])
 
 
 def _known_faults(attempt: Attempt) -> list[str]:

@@ -1,30 +1,23 @@
 """Find the case that `triage`, `shrink` or `export` is to work on, in a run or in a matrix."""
 
-import contextlib
 import math
-import os
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from operator import ge
 from pathlib import Path
 
 import msgspec
 
-from repro.analysis.evidence import Evidence, digest_of
-from repro.analysis.latest import pooled
-from repro.analysis.rates import Exposure, exposure
-from repro.analysis.worth import attempts_of, bearing, on_stacks, telling_failure
+from repro.analysis.evidence import digest_of
+from repro.analysis.worth import attempts_of, bearing, telling_failure
 from repro.cases.case import Case
 from repro.cases.matrix import frameworks_in, load_matrix, pick
 from repro.common.errors import InputError
+from repro.common.paths import from_here
 from repro.common.versions import as_pins, by_name, parse_pins
-from repro.common.wording import counted, listed
+from repro.common.wording import listed
 from repro.outcomes.vocabulary import FRAMEWORKS, TIERS, Framework, Signature
 from repro.records.journal import Attempt
 from repro.runner.settings import RunnerSettings
-from repro.search.sizes import Size, resized, size_of
 from repro.stacks.environment import parse_framework, parse_pythons
 from repro.store.finding import find_runs, load_latest, load_runs
 from repro.store.run import Run, load_run
@@ -160,75 +153,6 @@ class Selected:
         """Where the run keeps what searches have found of this case."""
         return triage_folder(self.run.folders[0], self.origin or self.case.id) if self.run else None
 
-    @cached_property
-    def searched(self) -> list[Run]:
-        """The attempts of its triage and of its shrink."""
-        folders = [self.folder, self.shrink]
-        if self.folder and not self.shrink and (self.folder / SHRUNK_IN).exists():
-            folders.append(Path((self.folder / SHRUNK_IN).read_text("utf-8")))
-        return [run for each in filter(None, folders) for run in load_runs(each / "runs")]
-
-    def _by_size(self) -> dict[Size, list[Attempt]]:
-        """The searches' attempts at which nothing but its sizes was changed."""
-        found: dict[Size, list[Attempt]] = defaultdict(list)
-        base = self.source or self
-        made = {a.id: (a, run.cases[a.case]) for run in self.searched for a in run.attempts}
-        for attempt, case in made.values() if base.case.training and base.failure else ():
-            # A lost one may have been the search's own death.
-            if case.training and case.name == base.case.name and attempt.outcome != "lost":
-                with contextlib.suppress(InputError):
-                    size = size_of(case.training)
-                    if resized(base.case, size).work == resized(case, size).work:
-                        found[size] += on_stacks([attempt], [a.stack for a in base.attempts])
-        return found
-
-    def exposure(self) -> Exposure:
-        """On this stack: in all its runs, and in its searches at its own size or a larger one."""
-        base = self.source or self
-        if not (base.run and base.failure and (self.source or not self.origin)):
-            return exposure(self.attempts)
-        shown = pooled(base.run, Evidence(base.run.folders))[base.failure.key]
-        if (job := self.case.training) and base.case.training:
-            least = size_of(job)._replace(steps=0)
-            sized = self._by_size().items()
-            own = [a for size, made in sized if all(map(ge, size, least)) for a in made]
-            own = [a for a in own if a.failed or a.steps >= base.failure.steps or not self.origin]
-            return shown + exposure(own)
-        if job:  # a program's rebuilt call
-            return exposure(self.attempts)
-        made = [a for run in self.searched for a in run.attempts if a.case == self.case.id]
-        return shown + exposure(
-            on_stacks([a for a in made if a.outcome != "lost"], [base.failure.stack])
-        )
-
-    def edges(self) -> list[str]:
-        """For each size, the largest that passed beside the smallest case that failed."""
-        sized, lines = self._by_size(), []
-        if self.shrink and not (self.source and self.source.case.training):
-            sized = defaultdict(list)
-            for run in load_runs(self.shrink / "runs"):
-                for attempt in (a for a in run.attempts if a.ran):
-                    if job := run.cases[attempt.case].training:
-                        sized[size_of(job)].append(attempt)
-        chased = self.chased or Signature()
-        failing = [
-            size for size, made in sized.items() if any(a.failed and a.shows(chased) for a in made)
-        ]
-        for axis in Size._fields[:-1] if failing else ():
-            least = min(failing)
-            fails = getattr(least, axis)
-            passing = {
-                getattr(size, axis): len(made)
-                for size, made in sized.items()
-                if size._replace(**{axis: fails}, steps=least.steps) == least
-                and not any(a.failed for a in made)
-                if made and getattr(size, axis) < fails and size.steps >= least.steps
-            }
-            if passing:
-                times = counted(passing[max(passing)], "attempt")
-                lines.append(f"{axis} {max(passing):,} passes ({times}) and {fails:,} fails")
-        return lines
-
     def triage(self) -> Triage | None:
         """A shrunk case has that of the case that it came from."""
         found = load_triages(self.run.folders[0]) if self.run else []
@@ -274,7 +198,7 @@ def select(
 def _earlier_failure(results: Path) -> str:
     for past in map(digest_of, map(load_run, reversed(find_runs(results)))):
         if any(item.failure and not item.excuse for item in past.items):
-            folder = os.path.relpath(past.folders[0])
+            folder = from_here(past.folders[0])
             return f", by its latest run; for the last that failed, give --run {folder}"
     return ""
 

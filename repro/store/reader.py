@@ -17,7 +17,7 @@ from repro.cases.case import Case
 from repro.cases.variables import hidden, secrets_in, starred
 from repro.cases.vary import id_ending, told_apart
 from repro.common.errors import InputError, refuse_newer
-from repro.diagnosis.advice import steps, usual_signature
+from repro.diagnosis.advice import steps, usual_symptom
 from repro.diagnosis.clues import Clues
 from repro.judge.judge import judge
 from repro.records.journal import (
@@ -201,7 +201,7 @@ def _completed(attempt: Attempt) -> Attempt:
         if attempt.outcome == "wrong-result" and (name := next(found, None)):
             attempt = replace(attempt, broken=[Broken(name, attempt.reason)])
     if attempt.failed and not attempt.advice and attempt.cause not in ("unknown", "none"):
-        return replace(attempt, advice=steps(usual_signature(attempt.cause), Clues()))
+        return replace(attempt, advice=steps(usual_symptom(attempt.cause), Clues()))
     return attempt
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from repro.diagnosis import advice
 from repro.diagnosis.explanation import as_json, as_text
-from repro.diagnosis.signatures import signatures, signs
+from repro.diagnosis.symptoms import signs, symptoms
 from tests.support import mistakes
 from tests.support.logs import NEW_CONFIG, explain
 from tests.support.project import TINY, planted
@@ -57,8 +57,8 @@ def test_a_mistyped_condition_cannot_hide_a_step():
     known |= {"short", "on_gpu", "no_cudnn", "trained", "blocking", "suites_model", "resembles"}
     used = {
         condition.lstrip("!")
-        for signature in signatures()
-        for conditions, _ in advice.conditional_steps(signature)
+        for symptom in symptoms()
+        for conditions, _ in advice.conditional_steps(symptom)
         for condition in conditions
     }
     assert used <= known

@@ -14,7 +14,7 @@ from repro.diagnosis import advice, logfile, logtext
 from repro.diagnosis.explanation import as_matrix, as_text
 from repro.diagnosis.logtext import tail
 from repro.diagnosis.shapes import Shape
-from repro.diagnosis.signatures import signatures
+from repro.diagnosis.symptoms import symptoms
 from repro.outcomes.vocabulary import Cause, causes
 from tests.support.logs import NEW_CONFIG, OLD_CONFIG, explain
 
@@ -171,9 +171,9 @@ def test_each_kind_of_message(cause, text):
     assert bool(diagnosis.evidence) == (cause != "none")
 
 
-def test_every_cause_is_covered_and_every_signature_has_a_source():
+def test_every_cause_is_covered_and_every_symptom_has_a_source():
     assert set(MESSAGES) == set(causes()) == set(Cause.__args__)
-    assert all(signature.source for signature in signatures())
+    assert all(symptom.source for symptom in symptoms())
 
 
 RANKS = ["[rank1]: ", "[1,0]<stderr>:", "(Worker pid=7) ", " 3: ", "train-1  | "]
@@ -263,7 +263,7 @@ def test_cublas_alloc_failed_is_weak_evidence():
         "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"
     )
     assert (found.cause, found.confidence) == ("out-of-memory", "low")
-    assert "out of range" in advice.steps(found.signature, found.clues)[0]
+    assert "out of range" in advice.steps(found.symptom, found.clues)[0]
 
 
 @pytest.mark.parametrize(
@@ -284,14 +284,14 @@ def test_cublas_alloc_failed_is_weak_evidence():
 )
 def test_advice_is_in_the_logs_own_terms(text, has, lacks):
     found = explain(text)
-    said = " ".join(advice.steps(found.signature, found.clues))
+    said = " ".join(advice.steps(found.symptom, found.clues))
     assert has in said
     assert lacks not in said
 
 
 def test_every_failure_has_advice_even_with_no_clue():
     bare = explain("x").clues
-    assert all(advice.steps(each, bare) for each in signatures() if each.cause != "none")
+    assert all(advice.steps(each, bare) for each in symptoms() if each.cause != "none")
 
 
 def test_a_log_copied_from_a_web_page():

@@ -11,9 +11,12 @@ from repro.diagnosis.clues import Clues
 from repro.diagnosis.diagnose import diagnose
 from repro.diagnosis.explanation import as_json
 from repro.diagnosis.known_faults import for_versions, known_faults
+from repro.outcomes.vocabulary import TIERS
 from tests.support.project import CUDA_PYTHONS as PYTHONS
 
-REGRESSIONS = load_matrix("regressions", ["gpu"])
+REGRESSIONS = [case for case in load_matrix("regressions", ["gpu"]) if not case.law]
+# Those of torch have no pin, so they show only where the installed release has them.
+OF_LAWS = [case for case in load_matrix("regressions", TIERS) if case.law and case.pins]
 INTERPRETERS = PYTHONS | {"keras-torch": PYTHONS["torch"]}
 
 
@@ -39,6 +42,14 @@ def test_a_fault_shows_on_its_bad_release_and_not_on_its_good_one(online, name):
         elif case.expect and known_faults()[name].cause != "fallback":  # a silent wrong answer
             clues = Clues(framework=case.framework, keras=release)
             assert known_faults()[name] in for_versions(clues)
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_each_law_breaks_on_its_bad_release_alone_and_names_its_fault(online, tier):
+    online.patience, cases = 3000, [case for case in OF_LAWS if case.tier == tier]
+    online.run("--matrix=regressions", *(f"--case={case.id}" for case in cases), tier=tier)
+    for case, attempt in zip(cases, online.attempts(), strict=True):
+        assert attempt["explained_by"] == [case.name] * bool(case.expect), case.id
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Run a triage, and keep its result in the run."""
 
-import contextlib
 import itertools
 import math
 import time
@@ -14,6 +13,7 @@ from repro.cases.case import Case, Command
 from repro.cases.variables import HIDDEN
 from repro.cases.vary import vary
 from repro.common.errors import InputError
+from repro.common.paths import from_here
 from repro.common.wording import command_line
 from repro.gpu.devices import machine
 from repro.outcomes.vocabulary import Signature
@@ -273,19 +273,17 @@ def _summarise(triage: Triage, every: Sequence[Series], selected: Selected) -> N
 
 def _next_command(triage: Triage, last: Series, selected: Selected) -> str | None:
     assert selected.run
-    folder = selected.run.folders[0]
-    with contextlib.suppress(ValueError):
-        folder = folder.relative_to(Path.cwd())
-    where = [selected.case.id, "--run", str(folder)]
+    folder = from_here(selected.run.folders[0])
+    where = [selected.case.id, "--run", folder]
     if not triage.finished:
         where += ["--program"] * ("--program" in (triage.stopped or ""))
         return command_line(["repro", "triage", *where])
     if not triage.reproduced:
         return None
     if selected.failure and (ends := _bisect_ends(triage, selected.failure.stack)):
-        return command_line(["repro", "bisect", "start", *ends, "--like", str(folder)])
+        return command_line(["repro", "bisect", "start", *ends, "--like", folder])
     if triage.conclusion.blame == "driver":
-        return command_line(["repro", "bisect", "start", "versions.txt", "--like", str(folder)])
+        return command_line(["repro", "bisect", "start", "versions.txt", "--like", folder])
     can_shrink = last.case.training or last.on == "captured"
     if can_shrink and triage.conclusion.blame != "card":
         return command_line(["repro", "shrink", *where]) + " && repro export --run shrink"

@@ -42,7 +42,7 @@ def on_host(tensor: Any) -> Array:
     tensor = tensor.value if hasattr(tensor, "regularizer") else tensor  # a variable of Keras 3
     if hasattr(tensor, "detach"):
         return importlib.import_module("..torch.watch_capture", __package__).on_host(tensor)  # type: ignore[no-any-return]
-    array = np.array(tensor)
+    array = np.array(tensor.numpy() if hasattr(tensor, "numpy") else tensor)
     return array.astype("float32") if array.dtype.name == "bfloat16" else array
 
 

@@ -6,6 +6,7 @@ import os
 from typing import Any, Callable, NamedTuple
 
 import tensorflow as tf
+from tensorflow.python.ops import control_flow_util
 
 from ...job import Array
 from ...protocol import RECORD_VARIABLE, Unchecked
@@ -28,11 +29,14 @@ def follow(layer: Any, root: Callable[[], record.Root], given: Any, tensors: lis
         return
     readers = {}
     if RECORD_VARIABLE in os.environ:
-        readers = {id(each): _reader(each) for each in tensors}
+        readers = {id(each): _reader(each, layer) for each in tensors}
     known = record.mapped(lambda each: _Later(id(each), each.shape.as_list()), given)
 
     def ran(arguments: Any) -> None:
-        read = {key: reader(arguments) for key, reader in readers.items() if reader}
+        try:
+            read = {key: reader(arguments) for key, reader in readers.items() if reader}
+        except (tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
+            return  # the data had ended, so the graph made no step
         if len(read) < len(readers):
             tell.once(Unchecked(f"calls of {layer.name} inside a tf.function of the program's own"))
             return
@@ -52,7 +56,7 @@ class _Later(NamedTuple):
     shape: list[int | None]
 
 
-def _reader(tensor: Any) -> Callable[[Any], Any] | None:
+def _reader(tensor: Any, model: Any) -> Callable[[Any], Any] | None:
     """Gives a tensor of a graph once that has run, from the graph's arguments."""
     if not hasattr(tensor, "op"):
         return lambda _: tensor
@@ -67,14 +71,21 @@ def _reader(tensor: Any) -> Callable[[Any], Any] | None:
     # A variable of ours would keep the program from saving the function. These are never saved.
     if not (tell.outer.in_keras_loop or watch.is_recording_gradients()):
         return None
-    kind = tensor.dtype
+    # XLA lets a variable take one shape only. So it is unset after each run, which must be one step.
+    is_one_step = tell.outer.in_keras_loop and getattr(model, "steps_per_execution", 1) == 1
+    if control_flow_util.GraphOrParentsInXlaContext(tensor.graph) and not is_one_step:
+        return None
     with tf.init_scope():
-        handle = tf.raw_ops.VarHandleOp(
-            dtype=kind, shape=None, shared_name=f"repro{id(tensor.graph)}.{id(tensor)}"
-        )
-        tf.raw_ops.AssignVariableOp(resource=handle, value=tf.zeros([0], kind))
+        name = f"repro{id(tensor.graph)}.{id(tensor)}"
+        handle = tf.raw_ops.VarHandleOp(dtype=tensor.dtype, shape=None, shared_name=name)
     tf.raw_ops.AssignVariableOp(resource=handle, value=tensor)
-    return lambda _: tf.raw_ops.ReadVariableOp(resource=handle, dtype=kind)
+
+    def read(_: Any) -> Any:
+        value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tensor.dtype)
+        tf.raw_ops.DestroyResourceOp(resource=handle)
+        return value
+
+    return read
 
 
 def is_reachable(tensor: Any) -> bool:

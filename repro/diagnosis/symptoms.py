@@ -1,4 +1,4 @@
-"""Load signatures.toml, and compile the patterns."""
+"""Load symptoms.toml, and compile the patterns."""
 
 import re
 from functools import cache, cached_property
@@ -26,7 +26,7 @@ _BEFORE_ERROR = (
 )
 
 
-class LogSignature(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
+class Symptom(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     source: str
     cause: Cause = "none"
     confidence: Confidence = "high"
@@ -80,18 +80,18 @@ class _File(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     signs: dict[str, str]
     statuses: dict[int, str]
     lists: dict[str, list[str]]
-    signatures: list[LogSignature]
+    symptoms: list[Symptom]
 
 
 @cache
 def table() -> _File:
-    return msgspec.toml.decode(Path(__file__).with_name("signatures.toml").read_bytes(), type=_File)
+    return msgspec.toml.decode(Path(__file__).with_name("symptoms.toml").read_bytes(), type=_File)
 
 
 @cache
-def signatures() -> list[LogSignature]:
+def symptoms() -> list[Symptom]:
     """Those that can match."""
-    return [signature for signature in table().signatures if signature.pattern]
+    return [symptom for symptom in table().symptoms if symptom.pattern]
 
 
 @cache
@@ -101,14 +101,14 @@ def signs() -> dict[bytes, str]:
 
 
 @cache
-def named(name: str) -> LogSignature:
-    return next(each for each in table().signatures if each.name == name)
+def named(name: str) -> Symptom:
+    return next(each for each in table().symptoms if each.name == name)
 
 
 @cache
 def any_of(causes: frozenset[Cause]) -> Any:
-    """One pattern for all the signatures of these causes."""
-    return compiled(b"|".join(each.pattern for each in signatures() if each.cause in causes))
+    """One pattern for all the symptoms of these causes."""
+    return compiled(b"|".join(each.pattern for each in symptoms() if each.cause in causes))
 
 
 @cache
