@@ -57,6 +57,20 @@ def in_steps():
     print(f"cost: a step of a 256-unit LSTM takes {statistics.median(times) * 1e3:.1f} ms")
 
 
+def in_training():
+    """Prints the seconds of 600 steps of a model of 0.4 million weights."""
+    import torch
+
+    torch.set_num_threads(1)
+    layer, x = torch.nn.LSTM(128, 256), torch.randn(20, 16, 128)
+    optimizer, began = torch.optim.SGD(layer.parameters(), 1e-4), time.perf_counter()
+    for _ in range(600):
+        optimizer.zero_grad()
+        layer(x)[0].sum().backward()
+        optimizer.step()
+    print(f"cost: 600 steps take {time.perf_counter() - began:.2f} s")
+
+
 def in_tensorflow():
     import keras
     import tensorflow as tf
@@ -84,3 +98,11 @@ else:
                 for option in (["--no-check"], ["--no-check", "--capture"]):
                     printed = folder.repro("watch", "-m", TIER, *option, "--", *steps)
                     print(*option, printed.partition("cost: ")[2].splitlines()[0])
+                for option in ("--results=plain", "--record", "--against=results"):
+                    command = [*steps[:-1], "training"]
+                    printed = folder.repro(
+                        "watch", "-m", TIER, "--no-check", option, "--", *command
+                    )
+                    print(option, printed.partition("cost: ")[2].splitlines()[0])
+                size = sum(f.stat().st_size for f in folder.folder.glob("results/*/record/*"))
+                print(f"the record takes {size / 1e6:.0f} MB")

@@ -78,10 +78,13 @@ def start(
         chased=chased,
     )
     if like:
-        attempts = load_latest(like).attempts
+        attempts = (run := load_latest(like)).attempts
         if not search.chase(attempts):
             raise InputError(f"{like} has no failure to chase")
         search.like_cases |= {a.case for a in attempts if a.signature == search.chased}
+        # It was picked for failing, so a single attempt says nothing of the rate.
+        if run.header.repeat > 2 and not run.header.until_failure:
+            count_stored(search, [run])
     if history:
         used = count_stored(search, load_runs(history))
         say(f"stored attempts that count: {used:,}")

@@ -201,6 +201,8 @@ class Bisect(msgspec.Struct, kw_only=True):
             parts = {"replaced": stack.pins[package]}
         elif package and is_cudnn(package):
             parts = {"cudnn": stack.cudnn}
+        elif package == "keras":
+            parts = {"keras": stack.keras}
         elif package:
             is_own = computing_package(package) and stack.framework_name in users_of(package)
             parts = {"framework": stack.release} if is_own else {}

@@ -27,6 +27,7 @@ _WITH = {
     "driver": ["driver"],
     "cudnn": ["cudnn"],
     "framework": ["framework", "cuda", "cudnn", "cublas", "keras"],
+    "keras": [],
     "replaced": [],
 }
 

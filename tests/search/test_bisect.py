@@ -255,3 +255,13 @@ def test_a_switch_that_changes_nothing_records_no_attempt(started, gpus):
     assert result["first_bad"] is None
     assert "550.54 is loaded instead" in started.stderr
     assert not (started.folder / "bisect/runs").exists()
+
+
+@pytest.mark.parametrize(("repeat", "counted"), [(1, []), (5, [5])])
+def test_the_run_that_shows_the_failure_counts_if_it_was_repeated(project, repeat, counted):
+    (project.folder / "versions.txt").write_text("\n".join(VERSIONS))
+    job = case(name="job", command=["x"])
+    made = [attempt(job.id, VERSIONS[-1], **CRASH) for _ in range(repeat)]
+    write_run(project.folder / "results", [job], made, repeat=repeat)
+    project.repro("bisect", "start", "versions.txt", "--like=results")
+    assert [each["failed"] for each in project.json("bisect", "status")["entries"]] == counted

@@ -71,7 +71,7 @@ def _reader(tensor: Any, model: Any) -> Callable[[Any], Any] | None:
     # A variable of ours would keep the program from saving the function. These are never saved.
     if not (tell.outer.in_keras_loop or watch.is_recording_gradients()):
         return None
-    # XLA lets a variable take one shape only. So it is unset after each run, which must be one step.
+    # XLA lets a variable take one shape only, so it is unset after each run of one step.
     is_one_step = tell.outer.in_keras_loop and getattr(model, "steps_per_execution", 1) == 1
     if control_flow_util.GraphOrParentsInXlaContext(tensor.graph) and not is_one_step:
         return None
