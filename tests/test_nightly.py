@@ -45,7 +45,12 @@ def test_after_its_first_night_a_machine_is_red_only_for_news(project):
         assert not step(
             project, "Accept the", HISTORY=str(history), TONIGHT=str(tonight)
         ).returncode
-        env = {"BOXES": boxes, "MATRIX": "nightly", "VERSIONS": "{}", "GITHUB_RUN_ID": "1"}
+        env = {
+            "BOXES": boxes,
+            "MATRIX": "nightly",
+            "MORE": "versions = {driver = '550'}",
+            "GITHUB_RUN_ID": "1",
+        }
         return step(project, "Merge and gate", GITHUB_STEP_SUMMARY="summary", **env).returncode
 
     assert night(1, matrices=["features", "nightly"], **KNOWN) == 5  # the laws never ran

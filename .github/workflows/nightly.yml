@@ -5,7 +5,7 @@ name: nightly
 #   REPRO_TORCH, REPRO_TENSORFLOW
 #                   your own interpreters. With neither, `repro setup` installs both, once.
 #   REPRO_BOUND     for go, fewer than one failure in so many steps. Empty demands only a pass.
-#   REPRO_VERSIONS  what the machines must have, as a TOML table such as {driver = "580.65"}
+#   REPRO_TARGET    more lines of the gate's target, such as `versions` or `left_out`
 #
 # Never add pull_request here: it would run a fork's code on the GPU machines.
 on:
@@ -107,7 +107,7 @@ jobs:
           made = [each for journal in journals for each in report(journal.parent)["attempts"]]
           faults = {name for each in made for name in each["explained_by"]}
           faults |= {broken["known_fault"] for each in made for broken in each["broken"]} - {None}
-          if made and all(each["outcome"] != "not-run" or each["excuse"] for each in made):
+          if any(each["outcome"] != "not-run" for each in made):
               pathlib.Path(sys.argv[2]).write_text("".join(f"{name}\n" for name in sorted(faults)))
           END
           [ ! -e "$HISTORY/../accepted" ] || cp "$HISTORY/../accepted" "$TONIGHT"
@@ -170,7 +170,7 @@ jobs:
       - name: Merge and gate
         env:
           GH_TOKEN: ${{ github.token }}
-          VERSIONS: ${{ vars.REPRO_VERSIONS || '{}' }}
+          MORE: ${{ vars.REPRO_TARGET }}
         run: |
           mapfile -t boxes < <(jq -r '.[]' <<< "$BOXES")
           for box in "${boxes[@]}"; do
@@ -180,8 +180,8 @@ jobs:
           # The question is stated, so that a machine or a matrix cannot drop out of it.
           accepted=$(find fleet -name accepted -exec cat {} + | jq -Rsc 'split("\n") - [""]')
           target() {
-            printf 'tier = "gpu"\nmachines = %s\naccept = %s\nversions = %s\nmatrices = %s\n' \
-              "$BOXES" "$accepted" "$VERSIONS" "$(jq -nc '$ARGS.positional' --args "$@")"
+            printf 'tier = "gpu"\nmachines = %s\naccept = %s\nmatrices = %s\n%s\n' \
+              "$BOXES" "$accepted" "$(jq -nc '$ARGS.positional' --args "$@")" "$MORE"
           }
           target "$MATRIX" > suite.toml
           target features laws > features.toml
