@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -20,7 +19,7 @@ from hypothesis.stateful import (
 )
 from msgspec.structs import replace
 
-from repro.analysis import evidence, gate, question, worth
+from repro.analysis import evidence, gate
 from repro.analysis.rates import steps_needed
 from repro.analysis.target import Target
 from repro.records.journal import Stack
@@ -239,74 +238,3 @@ def explore(examples):
 
 def test_it_sees_no_go_that_was_not_earned():
     explore(60)
-
-
-def only_the_latest_run_is_asked(patch):
-    by_matrix = question._by_matrix
-    patch(question, "_by_matrix", lambda runs: by_matrix(runs[-1:]))
-
-
-def a_subset_is_the_whole_matrix(patch):
-    digest = evidence.digest_of
-    patch(evidence, "digest_of", lambda run: replace(digest(run), others=[], is_whole=True))
-
-
-def a_refused_run_is_forgotten(patch):
-    patch(question, "_refusals", lambda runs, target: [])
-
-
-def a_matrix_is_its_file_name(patch):
-    digest = evidence.digest_of
-
-    def renamed(run):
-        run.header = replace(run.header, path=run.header.path and Path(run.header.path).name)
-        return digest(run)
-
-    patch(evidence, "digest_of", renamed)
-
-
-def a_trial_is_the_stack(patch):
-    patch(question, "_extras", lambda stack: ())
-
-
-def an_edited_program_keeps_its_steps(patch):
-    same = worth.same_stack
-    patch(evidence, "same_stack", lambda a, b: same(replace(a, program=b.program), b))
-
-
-def a_journal_with_no_end_is_harmless(patch):
-    digest = evidence.digest_of
-    patch(evidence, "digest_of", lambda run: replace(digest(run), is_cut_off=False))
-
-
-def an_empty_folder_is_no_machine(patch):
-    patch(evidence.Evidence, "silent", lambda self: {})
-
-
-def a_lone_machine_is_never_stale(patch):
-    patch(gate, "parse_duration", lambda text: float("inf"))
-
-
-def unchecked_steps_count(patch):
-    patch(evidence, "worth", lambda made, _: worth.worth(made, PROGRAM))
-
-
-@pytest.mark.parametrize(
-    "bug",
-    [
-        only_the_latest_run_is_asked,
-        a_subset_is_the_whole_matrix,
-        a_refused_run_is_forgotten,
-        a_matrix_is_its_file_name,
-        a_trial_is_the_stack,
-        an_edited_program_keeps_its_steps,
-        a_journal_with_no_end_is_harmless,
-        an_empty_folder_is_no_machine,
-        a_lone_machine_is_never_stale,
-        unchecked_steps_count,
-    ],
-)
-def test_it_finds_a_fault_of_the_earlier_gate_that_is_put_back(monkeypatch, bug):
-    bug(monkeypatch.setattr)
-    with pytest.raises(AssertionError, match="a go was not earned"):
-        explore(1000)

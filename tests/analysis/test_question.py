@@ -136,15 +136,9 @@ def test_prune_counts_by_machine_and_keeps_the_log_of_a_no_go(project):
 
 
 def test_compare_prints_no_command_for_ci(project):
-    project.matrix(
-        python(
-            "job",
-            "import os\nif os.path.exists('x'): exit('::error::forged CUDNN_STATUS_BAD_PARAM')",
-        )
-    )
-    project.run("--results=old")
-    (project.folder / "x").touch()
-    project.run("--results=new", code=1)
+    write_run(project.folder / "old", [A], [passed()])
+    skipped = passed(outcome="not-run", reason="its test said:\n::error::forged")
+    write_run(project.folder / "new", [A], [skipped])
     out = project.repro("compare", "old", "new", code=1)
     assert "forged" in out
     assert not any(line.strip().startswith("::") for line in out.splitlines())

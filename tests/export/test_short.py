@@ -146,13 +146,6 @@ def test_a_failure_of_the_check_gives_a_short_script_that_passes_without_the_fau
     assert subprocess.check_output([sys.executable, path], text=True) == "finished\n"
 
 
-def test_the_long_script_is_written_if_only_it_fails(project):
-    project.matrix(TINY | {"env": planted("only-in-the-suites-code"), "check": False})
-    project.run(code=1)
-    assert "fails as the case did" in project.repro("export", "--run=results")
-    assert "JOB = " in (project.folder / "export/reproduce.py").read_text()
-
-
 def test_it_pins_the_build_with_its_index_and_the_libraries_that_loaded():
     stack = Stack(framework="torch 2.8.0+cu126", cuda="12.6", cudnn="9.10.2", cublas="12.6.4")
     text = short(case(model="imdb", framework="torch", tier="gpu"), stack)

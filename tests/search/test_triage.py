@@ -9,6 +9,7 @@ import pytest
 from scipy.stats import fisher_exact
 
 from repro.outcomes.vocabulary import Signature
+from repro.records.journal import Stack
 from repro.search.triage.changes import changes, variants
 from repro.search.triage.conclusion import cheapest, conclude
 from repro.search.triage.releases import Consent
@@ -116,7 +117,9 @@ def test_only_changes_that_apply_are_tried_the_likeliest_first():
 
 def test_a_known_faults_fix_is_tried_first_and_another_framework_last():
     failing = case(model="stacked", framework="tensorflow", mask="right")
-    failed = attempt(failing.id, explained_by=["mask-dropped"], **CRASH)
+    failed = attempt(
+        failing.id, explained_by=["mask-dropped"], stack=Stack(keras="3.16.0"), **CRASH
+    )
     found = [own[0].value for own in variants(failing, failed, [], ["keras==3.15.1"])]
     assert (found[0], found[-1]) == ("keras==3.15.1", "torch")
 

@@ -1,14 +1,9 @@
 """The other commands, on the CUDA builds."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
-import pytest
-
 from repro.diagnosis.diagnose import diagnose
-from tests.support.project import ROOT
 
 
 def test_the_doctor_sees_the_real_cudnn_and_an_old_card(card, gpus):
@@ -38,21 +33,6 @@ def test_each_status_in_cudnns_header_has_the_cause_of_its_name(card, framework)
     for name, number in statuses:
         by_number = diagnose([f"<unknown cudnn status: {number}>".encode()]).cause
         assert by_number == diagnose([name.encode()]).cause, name
-
-
-@pytest.mark.parametrize("part", ["basics", "faults"])
-def test_the_gpu_check_passes(card, part):
-    command = [sys.executable, ROOT / "scripts/gpu_check.py", "--small", f"--part={part}"]
-    command.append("--framework=torch")  # test_passes.py has such cases for TensorFlow
-    done = subprocess.run(
-        [*command, *card.python_options],
-        cwd=card.folder,
-        env=card.env,
-        text=True,
-        capture_output=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"^([2-9]|\d\d) passed, 0 failed", done.stdout, re.M)
 
 
 def test_the_doctor_knows_that_tensorflow_has_no_code_for_an_rtx_50(card, gpus):

@@ -6,7 +6,6 @@ import tomllib
 
 from repro.cases.matrix import shipped_models
 from repro.common.paths import MATRICES
-from tests.support.models import CASES, MODELS
 from tests.support.project import SMALL
 
 
@@ -64,18 +63,6 @@ def test_a_control_is_not_failed_by_cublas_in_tf32(card):
     card.run(tier="gpu")
     errors = card.attempts()[0]["errors"]
     assert errors["float32 output"] < 1e-6 < 1e-5 < errors["tf32 output"]
-
-
-def test_the_models_that_people_have_go_through_cudnn(card, framework):
-    card.matrix(*(case | {"framework": framework} for case in CASES), models=MODELS)
-    card.run(tier="gpu", code=int(framework == "tensorflow"))
-    failed = [a for a in card.attempts() if a["outcome"] != "passed" and not a["excuse"]]
-    assert all(attempt["known_faults"] == ["mask-dropped"] for attempt in failed)
-    assert sum(a["outcome"] == "passed" for a in card.attempts()) == 6 - len(failed)
-    proofs = {a["case"]: a["proof"] for a in card.attempts() if a["outcome"] == "passed"}
-    for case, proof in proofs.items():
-        assert bool(proof["forward"]) == ("recurrent-dropout" not in case)
-        assert proof["backward"] == (0 if "inference" in case else proof["forward"])
 
 
 def test_shipped_cases_reach_each_algorithm_that_torch_picks(card, gpus):

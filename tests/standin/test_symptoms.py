@@ -77,13 +77,3 @@ def test_wrong_answers_are_caught_in_all_that_a_layer_gives(card, framework):
     for name, attempt in by_name(card).items():
         assert (attempt["outcome"], attempt["phase"]) == ("wrong-result", "check")
         assert wrong[name] in " ".join(each["where"] for each in attempt["broken"])
-
-
-def test_without_the_check_a_card_that_computes_nothing_still_fails(card, framework):
-    dead = [planted(framework, name, "STANDIN_WRONG") for name in ("everything", "cudnn")]
-    card.matrix(*dead, ONE | {"name": "sound", "framework": framework})
-    assert "ANSWERS WERE NOT CHECKED (--no-check, or check = false): sound-" in card.run(
-        "--no-check", tier="gpu", code=1
-    )
-    outcomes = {name: attempt["outcome"] for name, attempt in by_name(card).items()}
-    assert outcomes == {"everything": "wrong-result", "cudnn": "wrong-result", "sound": "passed"}

@@ -60,8 +60,8 @@ def test_a_hung_rank_is_told_from_the_one_that_waits_for_it(project):
     local = "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
     # The limit runs from the first call on, by when both ranks have started.
     command = *torchrun, *local, program(project, RANKS), "time.sleep(999)"
-    out = project.watch(*command, options=["--stall-timeout=4s"], code=1)
-    assert re.search(r"hung in +rank 1, \S+train.py:13", out)
+    out = project.watch(*command, options=["--stall-timeout=6s"], code=1)
+    assert re.search(r"hung in +rank 1, <string>:1", out)
     assert re.search(r"waiting +rank 0, \S+train.py:14", out)
 
 

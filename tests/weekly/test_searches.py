@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 
-from tests.support.project import python
+from tests.support.project import TINY, planted, python
 from tests.watch.test_capture import fails_only_with_the_fault, files, with_a_fault
 from tests.watch.test_watch import FAULT
 
@@ -51,3 +51,10 @@ def test_shrink_and_export_take_a_watched_run(project):
         [sys.executable, project.folder / "export/reproduce.py"], capture_output=True
     )
     assert script.returncode == -signal.SIGABRT
+
+
+def test_the_long_script_is_written_if_only_it_fails(project):
+    project.matrix(TINY | {"env": planted("only-in-the-suites-code"), "check": False})
+    project.run(code=1)
+    assert "fails as the case did" in project.repro("export", "--run=results")
+    assert "JOB = " in (project.folder / "export/reproduce.py").read_text()
